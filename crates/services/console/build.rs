@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, io};
 
-/// What the page is built from. `proto` is a symlink to the repository's `proto/`.
+/// The files and folders that the web page is built from. `proto` links to the repository's.
 const SOURCES: [&str; 8] = [
     "proto",
     "web/buf.gen.yaml",
@@ -29,8 +29,7 @@ fn main() -> io::Result<()> {
         let _ = fs::remove_dir_all(staging.join(source));
         copy_and_watch(Path::new(source), &staging)?;
     }
-    // Skip the page under Clippy, which makes no binary and would build the page again in its own
-    // `OUT_DIR`.
+    // Skip the web page under Clippy, which makes no binary and would only build the page again.
     if env::var("RUSTC_WORKSPACE_WRAPPER").is_ok_and(|wrapper| wrapper.contains("clippy-driver")) {
         return Ok(());
     }
@@ -65,7 +64,7 @@ fn copy_and_watch(source: &Path, staging: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Builds the npm project in `project` into `page`. The error is a clause that can follow "because".
+/// Builds the npm project in `project` into `page`. The error is worded to follow "because".
 fn build_page(project: &Path, page: &Path) -> Result<(), String> {
     let lock_file = include_bytes!("web/package-lock.json");
     let installed_lock_file = project.join("node_modules/.installed-lock.json");

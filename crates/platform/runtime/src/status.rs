@@ -14,7 +14,7 @@ use crate::log::Entry;
 use crate::platform::Platform;
 use crate::streams::STATUS;
 
-/// How often a replica reports.
+/// How often a replica sends a status report.
 pub const STATUS_INTERVAL: Duration = Duration::from_secs(2);
 
 /// A partition counts as lagging if its next message has waited for longer than this.
@@ -35,8 +35,7 @@ pub struct WorkStats(Arc<Mutex<BTreeMap<&'static str, StageStats>>>);
 struct StageStats {
     /// The items processed since the last report.
     items: u64,
-    /// By partition: how many messages were waiting behind the last one read, and when that one was
-    /// stored.
+    /// By partition: how many input messages are waiting, and when the last one read was stored.
     backlogs: BTreeMap<u32, (u64, i64)>,
 }
 
@@ -83,8 +82,8 @@ impl WorkStats {
 }
 
 impl PartitionStats {
-    /// Counts the message as waiting until it has been processed, so that a partition that hangs is
-    /// seen to lag.
+    /// Notes that processing of a message has begun. The message counts as waiting until
+    /// [`Self::end_message`], so that a partition that hangs shows lag.
     pub(crate) fn begin_message(&self, entry: &Entry) {
         self.record(0, entry.pending + 1, entry.stored_ms);
     }

@@ -107,11 +107,11 @@ pub const CHANGE_WRITER: &str = "control";
 /// The one subject of [`CONTROL`].
 pub const CHANGES: &str = "control.changes";
 
-/// The filter for all tuning jobs.
+/// The subject filter that matches all tuning jobs.
 pub const JOBS: &str = "tuning.job.*";
-/// The filter for all data sets.
+/// The subject filter that matches all data sets.
 pub const DATASETS: &str = "tuning.dataset.*";
-/// The filter for the labels that operators have made by marking alarms as true or false.
+/// The subject filter that matches all operators' marks of alarms as true or false.
 pub const MARKS: &str = "tuning.mark.*";
 
 /// The subject of one tuning job.
@@ -155,8 +155,8 @@ pub const SHARED_MATCHER: &str = "matcher-shared";
 pub const PREDICTOR: &str = "predictor";
 /// The name of the alarm sink's stage that turns matches into alarms.
 pub const SINK: &str = "alarm-sink";
-/// The name of the console's stage, which has one partition and relays changes of the rules and the
-/// catalog to the other stages.
+/// The name of the console's one-partition stage, which relays rule and catalog changes to the
+/// other stages.
 pub const RELAY: &str = "relay";
 /// The name of the alarm sink's stage that stores all alarm updates. It has one partition, and is
 /// the only writer of [`ALARMS`].
@@ -168,12 +168,12 @@ impl Stream {
         format!("{}.{partition}.{writer}", self.name)
     }
 
-    /// The filter for all of one partition's input.
+    /// The subject filter that matches all of one partition's input.
     pub fn partition(&self, partition: u32) -> String {
         self.subject(partition, '*')
     }
 
-    /// The filter for the whole stream.
+    /// The subject filter that matches the whole stream.
     pub fn all(&self) -> String {
         format!("{}.>", self.name)
     }
@@ -237,13 +237,13 @@ pub fn partition_of(key: &str, partitions: u32) -> u32 {
     (hash % u64::from(partitions)) as u32
 }
 
-/// The predictor's partition that handles a rule. An empty `rule` gives the partition that runs the
-/// rule set's rules that read predictions.
+/// The predictor partition that forecasts a rule. With an empty `rule`, the partition that runs
+/// those of the set's rules that take predictions as input.
 pub fn predictor_partition_of(rule_set: &str, rule: &str, partitions: u32) -> u32 {
     partition_of(&predictor_shard(rule_set, rule), partitions)
 }
 
-/// The text that [`predictor_partition_of`] hashes.
+/// The key `SET/RULE`, whose hash selects a rule's predictor partition.
 pub fn predictor_shard(rule_set: &str, rule: &str) -> String {
     format!("{rule_set}/{rule}")
 }

@@ -84,7 +84,7 @@ impl Nats {
         self.wait_until_healthy(node);
     }
 
-    /// Starts every server, when none is running.
+    /// Starts every server. None may be running.
     pub fn start_all(&mut self) {
         (0..self.nodes.len()).for_each(|node| self.spawn(node));
         (0..self.nodes.len()).for_each(|node| self.wait_until_healthy(node));

@@ -10,29 +10,29 @@ use crate::destination::Destination;
 use crate::destination::kinds::{alertmanager, parse, webhook};
 use crate::destination::settings::{Settings, TextSource};
 
-/// The service's flags.
+/// The alarm sink's command-line flags.
 #[derive(Clone, Default, clap::Args)]
 #[group(id = "alarm-sink")]
 #[command(next_help_heading = "Alarm sink")]
 pub struct Args {
-    /// Post each alarm here as a signed CloudEvent
+    /// The URL of a webhook to which each alarm update is posted as a signed CloudEvent
     #[arg(long, env = "PORTENT_WEBHOOK", value_name = "URL", hide_env_values = true)]
     webhook: Option<String>,
 
-    /// A file with the webhook's `whsec_` secret [default: the secret in $PORTENT_WEBHOOK_SECRET]
+    /// A file that holds the webhook's `whsec_` signing secret [default: $PORTENT_WEBHOOK_SECRET]
     #[arg(long, env = "PORTENT_WEBHOOK_SECRET_FILE", value_name = "FILE", requires = "webhook")]
     webhook_secret_file: Option<PathBuf>,
 
-    /// Every replica of an Alertmanager, separated by commas
+    /// Send alarms to Alertmanager; list the URLs of all its replicas, separated by commas
     #[arg(long, env = "PORTENT_ALERTMANAGER", value_name = "URL", hide_env_values = true)]
     #[arg(value_delimiter = ',')]
     alertmanager: Vec<String>,
 
-    /// A TOML file of further destinations
+    /// A TOML file that defines more webhooks and Alertmanagers to send alarms to
     #[arg(long, env = "PORTENT_DESTINATIONS", value_name = "FILE")]
     destinations: Option<PathBuf>,
 
-    /// Deliver alarms even on the replay clock
+    /// Deliver alarms to their destinations even when running on the replay clock
     #[arg(long, env = "PORTENT_NOTIFY_ON_REPLAY")]
     notify_on_replay: bool,
 }

@@ -12,7 +12,7 @@ use portent_proto::alarm::v1::{Alarm, AlarmState, Change, Inventory, Update};
 use portent_runtime::OpenAlarms;
 use xxhash_rust::xxh3::xxh3_64;
 
-/// The least time between two inventories of a partition.
+/// The minimum time between two inventories (lists of open alarms) from one partition.
 pub(crate) const INTERVAL_MS: i64 = 5 * 60_000;
 
 /// A partition's inventory: the hashes of its open alarms' ids.

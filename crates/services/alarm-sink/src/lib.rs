@@ -1,4 +1,4 @@
-//! Stores alarms, and delivers them. `docs/guides/alarms.md` and `docs/guides/delivery.md` are the manuals.
+//! Stores alarms, and delivers them. See `docs/guides/alarms.md` and `docs/guides/delivery.md`.
 //!
 //! In each partition, the `lifecycle` stage turns matches and transitions into updates of alarms.
 //! One `register` stage completes the updates and writes the stream `alarms`, exactly once. A
@@ -42,8 +42,7 @@ pub async fn serve(platform: Platform, args: Args) -> anyhow::Result<()> {
     platform.health().mark_unready(SINK, "its destinations are not registered yet");
     let mut jobs = JoinSet::new();
     for destination in args.destinations()? {
-        // Register the destination before this process stores any alarm, so that a new destination
-        // misses none.
+        // Register before this process stores any alarm, so that a new destination misses none.
         delivery::register(&platform, &destination).await?;
         jobs.spawn(delivery::serve(platform.clone(), destination));
     }

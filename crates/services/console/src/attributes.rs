@@ -6,17 +6,17 @@ use portent_event::{Reading, Text, Timestamp};
 use portent_formats::Attributes;
 use portent_proto::event::v1::EventEntry;
 
-/// The attributes that each partition's log of events has carried so far.
+/// The entities' attributes, as read so far from each partition of the stream of events.
 #[derive(Default)]
 pub(crate) struct AttributeLog {
-    /// Keyed by the partition's subject.
+    /// Each partition's attributes, by the partition's subject.
     partitions: HashMap<String, PartitionLog>,
 }
 
 /// One partition's attributes, as of the last entry read.
 #[derive(Default)]
 pub(crate) struct PartitionLog {
-    /// `None` until an entry has carried attributes.
+    /// The attributes of the partition's entities. `None` until an entry has carried any.
     attributes: Option<Attributes>,
     /// The time of each entity's latest event.
     latest_times: HashMap<Text, Timestamp>,
@@ -41,8 +41,7 @@ impl AttributeLog {
 }
 
 impl PartitionLog {
-    /// Records the time of an entity's latest event. Later changes of attributes apply from then
-    /// on.
+    /// Records the time of an entity's latest event, from which later attribute changes apply.
     pub(crate) fn note_event(&mut self, event: &Reading) {
         let latest = self.latest_times.entry(event.entity.clone()).or_insert(event.time);
         *latest = event.time.max(*latest);
@@ -53,8 +52,8 @@ impl PartitionLog {
         // Ignore malformed attributes: the matcher has already stored them as a dead letter.
         let Some(Ok(next)) = entry.attributes.take().map(Attributes::try_from) else { return };
         self.attributes = Some(match self.attributes.take() {
-            // An entry that has only attributes restates the current ones, so they also held for
-            // earlier events.
+            // An entry with nothing but attributes repeats those already in effect. If they are the
+            // first read, they therefore also hold for the earlier events.
             None if entry.kind.is_none() => next,
             present => present
                 .unwrap_or_default()

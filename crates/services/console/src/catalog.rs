@@ -21,8 +21,7 @@ use crate::{history, limits, relay};
 pub(crate) struct Catalogs {
     platform: Platform,
     changes: Changes,
-    /// Whether the catalog is kept in sync with a `--catalog-file`, so that the API may not edit
-    /// it.
+    /// Whether the catalog follows a `--catalog-file`, so that the API may not edit it.
     is_read_only: bool,
     /// A cache of the parsed catalog, with its version number (0 before there is one).
     parsed: Mutex<(u64, Arc<Catalog>)>,

@@ -87,12 +87,12 @@ const PING_INTERVAL: Duration = Duration::from_secs(30);
 /// block it for ever.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(1);
 
-/// The service's flags.
+/// The console's command-line flags.
 #[derive(Clone, clap::Args)]
 #[group(id = "console")]
 #[command(next_help_heading = "Console")]
 pub struct Args {
-    /// Where to serve the gRPC API and the web page
+    /// The address on which to serve the gRPC API and the web page
     #[arg(long, env = "PORTENT_API_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:7400")]
     api_listen: SocketAddr,
 

@@ -26,7 +26,7 @@ pub(crate) struct ConcurrencyLimit {
     /// What is limited, such as "backtests", for the error message and the metric.
     kind: &'static str,
     /// The most requests at a time.
-    count: usize,
+    max: usize,
     /// One permit for each further request that may start.
     free: Arc<Semaphore>,
     /// The metric of running requests.
@@ -43,18 +43,18 @@ pub(crate) struct Slot {
 }
 
 impl ConcurrencyLimit {
-    pub(crate) fn new(kind: &'static str, count: usize) -> Self {
+    pub(crate) fn new(kind: &'static str, max: usize) -> Self {
         let meter = meter();
         let active = meter.i64_up_down_counter("portent.console.active");
-        let active = active.with_description("Calls and watches under way").build();
+        let active = active.with_description("API calls in progress, by kind").build();
         active.add(0, &[KeyValue::new("kind", kind)]);
-        Self { kind, count, free: Arc::new(Semaphore::new(count)), active }
+        Self { kind, max, free: Arc::new(Semaphore::new(max)), active }
     }
 
     pub(crate) fn try_acquire(&self) -> Result<Slot> {
-        let Self { kind, count, .. } = self;
+        let Self { kind, max, .. } = self;
         let _permit = self.free.clone().try_acquire_owned().map_err(|_| {
-            Status::resource_exhausted(format!("the console already has {count} {kind} under way"))
+            Status::resource_exhausted(format!("the console already has {max} {kind} under way"))
         })?;
         let label = [KeyValue::new("kind", *kind)];
         self.active.add(1, &label);
@@ -80,8 +80,8 @@ impl WorkPermit {
         Self(permits)
     }
 
-    /// Waits for a data set worker. Call this before loading the events, so that queued calls hold
-    /// none in memory.
+    /// Waits for a permit to work on a data set. Call this before loading the events, so that
+    /// queued calls hold none in memory.
     pub(crate) async fn for_dataset() -> Self {
         Self::acquire_all(&[&DATASET_WORKERS]).await
     }

@@ -26,7 +26,7 @@ pub(crate) async fn list(
     Ok(ListMatchesResponse { matches: found.items, next_page_token: found.next_page_token })
 }
 
-/// Converts a match to the form that the API lists, which has no evidence.
+/// Converts a match to the form that the API lists, which omits the evidence.
 pub(crate) fn listed(row: Match, cancelled: bool) -> ListedMatch {
     ListedMatch { r#match: Some(Match { evidence: None, ..row }), cancelled }
 }

@@ -28,11 +28,11 @@ pub struct Options {
 #[derive(Clone, Default, clap::Args)]
 #[command(next_help_heading = "Console")]
 pub(crate) struct WatchedFiles {
-    /// A folder in which each SET.epl is kept deployed, as a read-only rule set
+    /// Watch this folder, and deploy each file SET.epl in it as the read-only rule set SET
     #[arg(long, env = "PORTENT_RULES_DIR", value_name = "FOLDER")]
     pub(crate) rules_dir: Option<PathBuf>,
 
-    /// A file that is kept deployed as the catalog, which is then read-only
+    /// Watch this file, and deploy it as the catalog, which is then read-only
     #[arg(long, env = "PORTENT_CATALOG_FILE", value_name = "FILE")]
     pub(crate) catalog_file: Option<PathBuf>,
 }

@@ -9,11 +9,11 @@ use axum::middleware::Next;
 use axum::response::Response;
 use portent_access::Denial;
 
-/// The origins with a host name at which operators open the page.
+/// The origins from which the web page may call the API, besides `localhost` and IP addresses.
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Console")]
 pub(crate) struct Origins {
-    /// A URL with a host name that the page is opened at, as in https://portent.example [repeatable]
+    /// Allow the web page to be opened at this URL, as in https://portent.example [repeatable]
     #[arg(long = "page-url", env = "PORTENT_PAGE_URL", value_name = "URL")]
     #[arg(value_delimiter = ',', value_parser = origin_of)]
     named: Vec<String>,

@@ -34,8 +34,7 @@ const CHECKPOINT_TIMEOUT_MS: i64 = 40_000;
 /// The author of the changes that recovery stores, and the source of the losses that it reports.
 const AUTHOR: &str = "portent";
 
-/// Reads the reports of lost messages for ever, raises their health conditions, and recovers from
-/// them.
+/// Follows the reports of lost messages for ever, raising health conditions and recovering.
 pub(crate) async fn follow(platform: &Platform, changes: &Changes) -> anyhow::Result<Infallible> {
     detect_lost_changes(platform, changes).await?;
     let mut reader = platform.read(LOSSES, Cursor::default());
@@ -62,8 +61,7 @@ pub(crate) async fn follow(platform: &Platform, changes: &Changes) -> anyhow::Re
     }
 }
 
-/// Raises the health condition for a loss. `recent` holds each stream's recent losses, merged into
-/// one.
+/// Raises the health condition for a loss. `recent` has one merged recent loss per stream.
 fn raise_condition(platform: &Platform, recent: &mut BTreeMap<String, Loss>, loss: &Loss) {
     let period_ms = INCIDENT_PERIOD.as_millis() as i64;
     let all = recent.entry(loss.stream.clone()).or_insert_with(|| loss.clone());
@@ -102,8 +100,7 @@ async fn detect_lost_changes(platform: &Platform, changes: &Changes) -> anyhow::
     Ok(platform.report_loss("console", &evidence, platform.possible_loss(CONTROL.name, 0)).await?)
 }
 
-/// The number of the matcher's latest applied change, if the log of changes does not reach that
-/// number.
+/// The number of the last change that the matcher has applied, if the log of changes lacks it.
 async fn unlogged_change(platform: &Platform, changes: &Changes) -> Result<Option<u64>, BusError> {
     let applied = last_applied(platform).await?;
     changes.catch_up().await?;
@@ -151,8 +148,8 @@ fn period_of_all(losses: &[Loss]) -> Option<RangeInclusive<i64>> {
     Some(losses.iter().map(|it| it.from_ms).min()?..=losses.iter().map(|it| it.to_ms).max()?)
 }
 
-/// Stores again each latest version that was made during a loss. The new version is dated after the
-/// loss, so other replicas do not store it yet again.
+/// Stores again each document's latest version if it was made during a loss of messages. The copy
+/// is dated after the loss, so other replicas do not store it yet again.
 async fn send_again(platform: &Platform, changes: &Changes, losses: &[Loss]) -> Result<()> {
     let Some(first) = losses.iter().min_by_key(|loss| loss.from_ms) else { return Ok(()) };
     let note = "sent again, as NATS has lost messages";

@@ -14,7 +14,7 @@ use portent_runtime::streams::{CHANGE_WRITER, CHANGES, READINGS, RELAY, TRANSITI
 use portent_runtime::{Outbox, Platform, Stage, StageError, StageInput, StageSpec};
 use prost::Message;
 
-/// The service's one stage.
+/// The console's only stage, which copies rule and catalog changes to every partition.
 pub const STAGE: StageSpec = StageSpec {
     name: RELAY,
     input: |_| CHANGES.to_owned(),
@@ -44,8 +44,8 @@ pub(crate) async fn wait_for_register(platform: &Platform, version: u64) -> Resu
     loop {
         let entry = reader.next().await?;
         let log = TransitionLog::decode(entry.payload).unwrap_or_default();
-        // A gap may have held the catalog. If so, the register has it, since only processed
-        // messages are deleted.
+        // The catalog may have been in a gap of deleted messages. The register then has it, since
+        // only processed messages are deleted.
         if entry.follows_gap || log.catalogs.iter().any(|catalog| catalog.version >= version) {
             return Ok(());
         }

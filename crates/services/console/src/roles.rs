@@ -8,7 +8,7 @@ use tonic::{Code, Status};
 
 /// A viewer may call any method whose name starts with one of these.
 const VIEWER_PREFIXES: [&str; 2] = ["Get", "List"];
-/// The full names of the other methods that a viewer may call.
+/// The full names of the methods that a viewer may call besides those with [`VIEWER_PREFIXES`].
 const VIEWER_METHODS: [&str; 6] =
     ["ValidateRuleSet", "AskWhy", "ExportModel", "Watch", "ReadSeries", "ServerReflectionInfo"];
 
@@ -42,8 +42,7 @@ pub(crate) fn role_for(path: &str) -> Role {
     }
 }
 
-/// Middleware that logs each call that requires more than a viewer, with its caller and its
-/// outcome.
+/// Middleware that logs the caller and outcome of each call that needs more than the viewer role.
 pub(crate) async fn audit(request: Request, next: Next) -> Response {
     let (path, admission) = (request.uri().path(), request.extensions().get::<Admission>());
     let caller =
@@ -51,7 +50,7 @@ pub(crate) async fn audit(request: Request, next: Next) -> Response {
     let Some(caller) = caller else { return next.run(request).await };
     let mut call = AuditEntry {
         method: method_of(path).to_owned(),
-        by: caller.to_owned(),
+        caller: caller.to_owned(),
         code: Code::Cancelled,
     };
     let response = next.run(request).await;
@@ -63,15 +62,14 @@ pub(crate) async fn audit(request: Request, next: Next) -> Response {
 /// disconnects.
 struct AuditEntry {
     method: String,
-    /// The caller's name.
-    by: String,
+    caller: String,
     /// The call's outcome. It stays `Cancelled` if the caller disconnects first.
     code: Code,
 }
 
 impl Drop for AuditEntry {
     fn drop(&mut self) {
-        tracing::info!(method = self.method, by = self.by, outcome = ?self.code, "audit");
+        tracing::info!(method = self.method, by = self.caller, outcome = ?self.code, "audit");
     }
 }
 

@@ -127,7 +127,7 @@ impl Rules {
         let document = Document::RuleSet(name.clone());
         let old = self.changes.query(|index| index.find_earlier(&document, version)).await?;
         let RuleSet { source, variables, .. } = self.content(&old).await?;
-        // Compile it again, since the release or the key field may have changed.
+        // Compile the old text again, since the release or the key field may have changed.
         let draft = Some(Draft { source, variables, ..Draft::default() });
         let options = Some(old.rollback_options(options));
         let request = ApplyRuleSetRequest { name, draft, options, base_version: None };

@@ -39,8 +39,7 @@ pub(crate) fn timed_out(_: Elapsed) -> Status {
     Status::unavailable("the console gets no answer from NATS")
 }
 
-/// Truncates a status's message to [`MAX_MESSAGE_BYTES`]. A message that quotes a user's text may
-/// be longer.
+/// Truncates a status's message, which may quote a user's long text, to [`MAX_MESSAGE_BYTES`].
 pub(crate) fn truncated(status: Status) -> Status {
     let message = status.message();
     if message.len() <= MAX_MESSAGE_BYTES {

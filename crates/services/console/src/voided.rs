@@ -11,8 +11,8 @@ use portent_proto::Table;
 pub(crate) struct Voided(HashMap<(Text, Timestamp), Vec<VoidedRow>>);
 
 struct VoidedRow {
-    /// How many events had been read when this row was. The row voids only those events: an equal
-    /// event that comes later was derived again, and is valid.
+    /// How many events had been read before this row. The row voids only an event among those: an
+    /// equal event that comes later was derived again, and is valid.
     index: usize,
     reading: Reading,
     values: Box<[Value]>,
@@ -31,8 +31,7 @@ impl Voided {
         }
     }
 
-    /// Whether an event is voided. `index` is its position among the events that the caller has
-    /// collected.
+    /// Whether an event is voided. `index` is its position among the events collected so far.
     pub(crate) fn contains(&self, index: usize, event: &Reading, values: &[Value]) -> bool {
         let voids = |row: &VoidedRow| {
             let Some((own, other)) = row.reading.shape.as_ref().zip(event.shape.as_ref()) else {

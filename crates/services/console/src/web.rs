@@ -8,17 +8,17 @@ use axum::{Json, Router};
 use include_dir::{Dir, include_dir};
 use portent_access::AccessGate;
 
-static FILES: Dir<'_> = include_dir!("$OUT_DIR/web");
+static WEB_FILES: Dir<'_> = include_dir!("$OUT_DIR/web");
 
 /// The flags for the page's map.
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Console")]
 pub(crate) struct MapArgs {
-    /// Where browsers get the map's tiles, as in https://tiles.example/{z}/{x}/{y}.png [default: no tiles]
+    /// The URL template of map tiles, as in https://tiles.example/{z}/{x}/{y}.png [default: none]
     #[arg(long = "map-tiles", env = "PORTENT_MAP_TILES", value_name = "URL")]
     pub(crate) tiles: Option<Tiles>,
 
-    /// Whom the map credits for its tiles
+    /// The text with which the map credits the provider of its tiles
     #[arg(long = "map-attribution", env = "PORTENT_MAP_ATTRIBUTION", value_name = "TEXT")]
     #[arg(default_value = "", hide_default_value = true)]
     pub(crate) attribution: String,
@@ -59,7 +59,7 @@ pub(crate) fn routes(map: &MapArgs, gate: &AccessGate) -> Router {
     let sign_in_gate = gate.clone();
     let page = async move || {
         let provider = page_gate.sign_in().await.and_then(|sign_in| sign_in.ok()?.origin());
-        // The editor and the map need inline styles.
+        // The security policy allows inline styles, because the editor and the map need them.
         let policy = format!(
             "default-src 'self'; connect-src 'self' {}; img-src 'self' data: {tiles}; \
              style-src 'self' 'unsafe-inline'; base-uri 'none'; form-action 'none'; \
@@ -80,7 +80,7 @@ pub(crate) fn routes(map: &MapArgs, gate: &AccessGate) -> Router {
 }
 
 fn embedded_file(path: &str, cache_control: &str) -> Response {
-    let Some(file) = FILES.get_file(path) else { return StatusCode::NOT_FOUND.into_response() };
+    let Some(file) = WEB_FILES.get_file(path) else { return StatusCode::NOT_FOUND.into_response() };
     let media_type = mime_guess::from_path(path).first_or_octet_stream();
     let headers = [
         (header::CONTENT_TYPE, media_type.as_ref()),

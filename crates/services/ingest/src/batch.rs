@@ -8,8 +8,7 @@ use portent_proto::reading::v1::DeadLetter;
 use portent_runtime::Platform;
 use portent_runtime::telemetry::Trace;
 
-/// The most payload that a dead letter keeps, so that it fits a NATS message with its reason and
-/// topic.
+/// The most payload bytes in a dead letter, leaving space in a NATS message for its other fields.
 const MAX_DEAD_LETTER_BYTES: usize = 512 << 10;
 /// The most distinct reasons for rejection that are reported to a sender.
 const MAX_REASONS: usize = 10;
@@ -103,7 +102,7 @@ impl IngestBatch {
     }
 }
 
-/// How much of some input was accepted and rejected.
+/// How many readings of a batch or connection were accepted and rejected, and why.
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct Counts {
@@ -116,7 +115,7 @@ pub struct Counts {
 }
 
 impl Counts {
-    /// Adds the counts of later input.
+    /// Adds the counts of a later batch to these.
     pub fn add(&mut self, later: &Self) {
         self.accepted += later.accepted;
         self.rejected += later.rejected;

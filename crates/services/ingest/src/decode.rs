@@ -15,8 +15,7 @@ pub(crate) struct DeviceMessage<'a> {
     pub(crate) payload: &'a [u8],
     pub(crate) content_type: &'a str,
     pub(crate) topic: Option<Topic<'a>>,
-    /// Which source (message shape) of the mapping should decode the message, if the sender named
-    /// one.
+    /// The mapping's source (message shape) to decode the message with, if the sender named one.
     pub(crate) source: Option<&'a str>,
     /// The id that the sender gave the message, for recognising retries. Empty if it has none.
     pub(crate) id: &'a str,

@@ -48,7 +48,7 @@ use self::validator::Validator;
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The name under which the service reports whether it is ready.
-const HEALTH_PART: &str = "ingest";
+const READINESS_NAME: &str = "ingest";
 
 /// Runs the service until shutdown. With `nats`, it also reads plain NATS subjects.
 pub async fn serve(
@@ -57,7 +57,7 @@ pub async fn serve(
     gate: AccessGate,
     nats: Option<NatsConnection>,
 ) -> Result<()> {
-    platform.health().mark_unready(HEALTH_PART, "it is not listening yet");
+    platform.health().mark_unready(READINESS_NAME, "it is not listening yet");
     let started = platform.shutdown().run_until_cancelled(Ingest::start(&platform, args)).await;
     let Some(ingest) = started else { return Ok(()) };
     let power_loss = async { Ok(platform.detect_power_loss().await?) };
@@ -108,9 +108,9 @@ impl Ingest {
     /// Serves every protocol until shutdown, and then stores what is queued.
     pub async fn serve(self, gate: &AccessGate, nats: Option<NatsConnection>) -> Result<()> {
         let IngestContext { platform, queue, .. } = &*self.context;
-        platform.health().mark_unready(HEALTH_PART, "it is not listening yet");
+        platform.health().mark_unready(READINESS_NAME, "it is not listening yet");
         let mut protocols = protocols::start_all(&self.context, &self.args, gate, nats).await?;
-        platform.health().mark_ready(HEALTH_PART);
+        platform.health().mark_ready(READINESS_NAME);
 
         let finished = async {
             while let Some(ending) = protocols.join_next().await {

@@ -20,13 +20,13 @@ pub fn load_mapping(path: &Path) -> anyhow::Result<Mapping> {
 /// Until shutdown, logs each of the mapping's selectors that finds nothing, and raises a health
 /// condition for those that look misspelt.
 pub(crate) async fn watch_mapping(platform: Platform, mapping: Mapping) {
-    const INTERVAL: Duration = Duration::from_secs(1);
-    /// How many readings must lack a field before that is logged, as a field may just be rare. One
-    /// that looks misspelt is logged at once.
+    const POLL_PERIOD: Duration = Duration::from_secs(1);
+    /// A field that is merely absent is logged only after this many readings, as it may be rare. A
+    /// field that looks misspelt is logged at once.
     const ENOUGH_READINGS: u64 = 100;
     let indicator = platform.health().indicator(HealthCondition::FieldNeverArrives, "mapping");
     let mut logged = HashSet::new();
-    while platform.shutdown().run_until_cancelled(tokio::time::sleep(INTERVAL)).await.is_some() {
+    while platform.shutdown().run_until_cancelled(tokio::time::sleep(POLL_PERIOD)).await.is_some() {
         let mut misspelt = mapping.unmatched_selectors(1);
         misspelt.retain(|selector| selector.looks_misspelt);
         let fault = misspelt.first().map(|it| format!("has a fault in its mapping: {}", it.text));

@@ -22,14 +22,14 @@ static INSTRUMENTS: LazyLock<Instruments> = LazyLock::new(|| {
     let meter = meter();
     let connections = meter.i64_up_down_counter("portent.ingest.connections");
     let queue_fill = meter.f64_gauge("portent.ingest.queue.fill");
-    let latency = "From a run's arrival until it is stored";
+    let latency = "The time from a batch's arrival until it is stored";
     Instruments {
         readings: counter("portent.ingest.readings", "Readings that were accepted"),
-        refusals: counter("portent.ingest.refusals", "Requests or messages that were turned away"),
+        refusals: counter("portent.ingest.refusals", "Requests or messages that were refused"),
         retained: counter("portent.ingest.retained", "Retained MQTT messages that were skipped"),
         quarantined: counter("portent.ingest.quarantined", "Readings with an impossible time"),
-        connections: connections.with_description("Open connections and streams").build(),
-        queue_fill: queue_fill.with_description("The share of the queue's limit in use").build(),
+        connections: connections.with_description("Open connections and gRPC streams").build(),
+        queue_fill: queue_fill.with_description("The fraction of the queue in use").build(),
         latency: latency_histogram("portent.ingest.latency", latency),
     }
 });

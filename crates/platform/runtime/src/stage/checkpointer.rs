@@ -54,7 +54,7 @@ pub(super) struct Checkpointer {
     lease: Lease,
     /// For each subject, the sequence below which messages have been trimmed.
     trimmed: HashMap<String, u64>,
-    /// Raised while checkpoints cannot be stored because a stream is full.
+    /// The health condition that is raised while a full stream keeps checkpoints from being stored.
     failing: Indicator,
     /// Set to ask the partition for a snapshot although it has read nothing new.
     pub(super) wants_snapshot: Arc<AtomicBool>,
@@ -159,8 +159,7 @@ impl Checkpointer {
         let Some(cursor) = until else { return Ok(()) };
         let bus = self.context.platform.bus();
         let stream = self.context.stream.name;
-        // Keep each subject's last message: its writer's next compare-and-set needs that sequence
-        // number.
+        // Keep each subject's last message: its writer's next compare-and-set needs that sequence.
         let trims = cursor.subjects.iter().filter_map(|(subject, last)| {
             let end = last.first_fragment.unwrap_or(last.sequence);
             let done = self.trimmed.get(subject).copied().filter(|done| *done <= end).unwrap_or(0);

@@ -15,7 +15,7 @@ use crate::health::HealthCondition;
 use crate::log::Entry;
 use crate::streams::DEAD;
 
-/// How much of a rejected payload a dead letter keeps.
+/// The most bytes of a rejected payload that a dead letter keeps.
 const MAX_DEAD_PAYLOAD_BYTES: usize = 512 << 10;
 
 /// A service's state machine for one partition. It must be deterministic: the same state and input
@@ -60,8 +60,8 @@ pub struct StageSpec {
     /// Opens a partition's stage from its [saved](Stage::save) state, which is empty at the first
     /// start.
     pub open: fn(PartitionInfo, Bytes) -> anyhow::Result<Box<dyn Stage>>,
-    /// Given the saved state of every drained partition and a new number of partitions, returns the
-    /// state of each new partition.
+    /// Redistributes state: takes each old partition's saved state and the new number of
+    /// partitions, and returns each new partition's state.
     pub repartition: RepartitionFn,
 }
 
@@ -85,15 +85,14 @@ pub struct StageInput {
 }
 
 impl StageInput {
-    /// A string that is unique to this message within its stream, from which the stage can derive
-    /// ids.
+    /// An id that is unique to this message within its stream, from which to derive output ids.
     pub fn id(&self) -> String {
         format!("{}{}", self.sequence, self.salt)
     }
 }
 
-/// Computes [`StageInput::salt`]: four letters derived from the storage time. It is empty for a
-/// message from an older release (whose serial is its sequence), so that its ids stay the same.
+/// Computes [`StageInput::salt`]: four letters derived from the storage time. It is empty if
+/// `serial` equals `sequence`, as in an older release's messages, whose ids must not change.
 fn salt_of(entry: &Entry) -> String {
     let letter =
         |digit| char::from(b'a' + (entry.stored_ms / 26_i64.pow(digit)).rem_euclid(26) as u8);
@@ -126,17 +125,16 @@ impl From<MalformedTable> for StageError {
 /// Collects a stage's output for one input message.
 #[derive(Debug, Default)]
 pub struct Outbox {
-    /// The stage's name and partition as `STAGE-PARTITION`, used in the subject and ids of dead
-    /// letters.
+    /// `STAGE-PARTITION`, which is used in the subject and ids of this partition's dead letters.
     writer: String,
     /// The [id](StageInput::id) of the input message that is being handled.
     input_id: String,
-    /// When that input message was stored.
+    /// When the input message that is being handled was stored.
     stored_ms: i64,
     /// The messages sent so far, each as a subject and a payload.
-    pieces: Vec<(String, Bytes)>,
+    messages: Vec<(String, Bytes)>,
     /// The health conditions raised so far, each with its subject and text.
-    incidents: Vec<(HealthCondition, String, String)>,
+    conditions: Vec<(HealthCondition, String, String)>,
 }
 
 impl Outbox {
@@ -180,12 +178,12 @@ impl Outbox {
     /// Sends a message to a subject that no other partition writes. The message must have only
     /// repeated fields, as messages are joined by concatenation.
     pub fn send(&mut self, subject: String, message: &impl Message) {
-        self.pieces.push((subject, message.encode_to_vec().into()));
+        self.messages.push((subject, message.encode_to_vec().into()));
     }
 
     /// Sends a dead letter, with its id and time filled in.
     pub fn reject(&mut self, mut letter: DeadLetter) {
-        letter.id = format!("{}-{}-{}", self.writer, self.input_id, self.pieces.len());
+        letter.id = format!("{}-{}-{}", self.writer, self.input_id, self.messages.len());
         letter.time_ms = self.stored_ms;
         letter.truncated |= letter.payload.len() > MAX_DEAD_PAYLOAD_BYTES;
         letter.payload.truncate(MAX_DEAD_PAYLOAD_BYTES);
@@ -194,20 +192,18 @@ impl Outbox {
         self.send(subject, &DeadLetterLog { letters: vec![letter] });
     }
 
-    /// Asks the process to [raise a health condition](crate::health::Health::raise_for) for an
-    /// hour.
+    /// Has the runtime [raise a health condition](crate::health::Health::raise_for) for an hour.
     pub fn raise(&mut self, condition: HealthCondition, subject: String, text: String) {
-        self.incidents.push((condition, subject, text));
+        self.conditions.push((condition, subject, text));
     }
 
-    /// Takes the health conditions that the stage has [raised](Self::raise), each with its subject
-    /// and text.
+    /// Takes each [raised](Self::raise) health condition, with its subject and text.
     pub fn drain_incidents(&mut self) -> impl Iterator<Item = (HealthCondition, String, String)> {
-        self.incidents.drain(..)
+        self.conditions.drain(..)
     }
 
     /// Removes and returns the messages sent so far, in order, each as a subject and a payload.
     pub fn drain(&mut self) -> impl Iterator<Item = (String, Bytes)> {
-        self.pieces.drain(..)
+        self.messages.drain(..)
     }
 }

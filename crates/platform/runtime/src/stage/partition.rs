@@ -45,18 +45,17 @@ const LARGE_STATE_BYTES: usize = 32 << 10;
 /// How often a partition checks its writers, and whether a checkpoint is due.
 const HOUSEKEEPING_INTERVAL: Duration = Duration::from_millis(500);
 
-/// A partition that has started this often from one checkpoint is assumed to be crashing on its
-/// input.
+/// A partition that starts this many times from one checkpoint is assumed to crash on its input.
 const CRASH_LOOP_STARTS: u32 = 4;
 
 /// A write that has been failing for this long is reported.
 const REPORT_BLOCKED_AFTER: Duration = Duration::from_secs(10);
 
-/// What a stage's partitions share.
+/// The state that all partitions of one stage share within this process.
 pub(super) struct StageContext {
     pub(super) platform: Platform,
     pub(super) spec: StageSpec,
-    /// The stage's input stream.
+    /// The stream that the stage reads.
     pub(super) stream: Stream,
     /// The fraction of the input stream's size limit that is in use.
     fill: watch::Receiver<f64>,
@@ -69,8 +68,7 @@ impl StageContext {
         Ok(Self { fill: platform.watch_fill(stream), platform, spec, stream })
     }
 
-    /// Whether the input stream is over half full, so that checkpointed input should be trimmed
-    /// early.
+    /// Whether the input stream is over half full, so that processed input is trimmed early.
     pub(super) fn is_over_half_full(&self) -> bool {
         self.stream.has_backpressure() && *self.fill.borrow() > 0.5
     }
@@ -143,7 +141,7 @@ struct Partition {
     stats: PartitionStats,
     /// Raised while the partition cannot store its output.
     blocked: Indicator,
-    /// The last time at which no writer was failing.
+    /// The last time at which none of the partition's output writers was failing.
     last_unblocked: Instant,
     /// Whether a new checkpoint is needed, usually because input has been read since the last.
     is_dirty: bool,
@@ -254,8 +252,7 @@ impl Partition {
             self.writers.writer(&subject).write(position, payload, provenance.clone()).await;
         }
         self.stats.end_message(&entry, items);
-        // While more input is waiting, yield to the runtime, so that lease renewals and other
-        // partitions can run.
+        // While more input is waiting, yield, so that lease renewals and other partitions can run.
         if entry.pending > 0 {
             tokio::task::yield_now().await;
         }
@@ -270,7 +267,7 @@ impl Partition {
     /// Handles the loss of the last message read from the input stream. Schedules a checkpoint at
     /// once, and reports a possible loss unless the stream's messages normally expire.
     async fn handle_lost_bookmark(&mut self, context: &StageContext, since_ms: i64) -> Result<()> {
-        // Checkpoint at once: the next owner could not rebuild the present state from the input.
+        // Checkpoint at once: with input lost, a replay could not rebuild the present state.
         (self.is_dirty, self.next_checkpoint) = (true, Instant::now());
         let Stream { name, retention, .. } = context.stream;
         if matches!(retention, RetentionPolicy::For(_)) {
@@ -306,8 +303,7 @@ impl Partition {
         Ok((self, snapshot))
     }
 
-    /// Bundles a saved state with the cursor and the pending output, and schedules the next
-    /// checkpoint.
+    /// Bundles saved state with the cursor and pending output, and schedules the next checkpoint.
     fn snapshot_of(&mut self, state: Bytes, context: &StageContext) -> StageSnapshot {
         self.metrics.record_state(state.len());
         self.is_large = state.len() > LARGE_STATE_BYTES;

@@ -116,8 +116,7 @@ impl Fixture {
         self.bus.last(LOSSES).await.unwrap().is_some()
     }
 
-    /// Trims all input but the last message, so that the stage's state cannot be rebuilt by a
-    /// replay.
+    /// Trims all input but the last message, so that a replay cannot rebuild the stage's state.
     async fn trim(&self) {
         let end = self.platform.end_of(&EVENTS.all()).await.unwrap();
         self.bus.trim(&EVENTS.all(), end).await.unwrap();

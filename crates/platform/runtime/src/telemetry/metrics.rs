@@ -18,7 +18,7 @@ pub fn meter() -> Meter {
     global::meter("portent")
 }
 
-/// Makes a counter.
+/// Creates an OpenTelemetry counter.
 pub fn counter(name: &'static str, description: &'static str) -> Counter<u64> {
     meter().u64_counter(name).with_description(description).build()
 }
@@ -44,10 +44,9 @@ pub fn start_at_zero(counter: &Counter<u64>) {
 /// The OpenTelemetry instruments for stages and streams. [`INSTRUMENTS`] describes each.
 struct Instruments {
     processed_items: Counter<u64>,
-    /// How often a stage found input messages missing.
     gaps: Counter<u64>,
     dead_letters: Counter<u64>,
-    /// How many items a full [`Merge`](crate::Merge) has released ahead of its watermark.
+    /// How many items a full [`Merge`](crate::Merge) has released before its watermark passed them.
     merge_overflows: Counter<u64>,
     latency: Histogram<f64>,
     lag_messages: Gauge<u64>,
@@ -61,23 +60,23 @@ static INSTRUMENTS: LazyLock<Instruments> = LazyLock::new(|| {
     let meter = meter();
     let gauge = |name, about| meter.u64_gauge(name).with_description::<&str>(about);
     let real_gauge = |name, about| meter.f64_gauge(name).with_description::<&str>(about);
-    let lag = real_gauge("portent.lag", "How old a partition's next message is");
+    let lag = real_gauge("portent.lag", "The age of a partition's oldest waiting message");
     let state = gauge("portent.state", "The size of a partition's checkpoint");
-    let latency = "From ingest until a stage has processed a message";
+    let latency = "The time from ingest until a stage has processed a message";
     Instruments {
         processed_items: counter(
             "portent.processed",
             "Events or other items that a stage has processed",
         ),
-        gaps: counter("portent.gaps", "Times that a stage found messages missing"),
+        gaps: counter("portent.gaps", "Times that a stage found input messages missing"),
         dead_letters: counter("portent.dead_letters", "Pieces of input that were rejected"),
-        merge_overflows: counter("portent.merge_overflows", "Items let out of a full merge early"),
+        merge_overflows: counter("portent.merge_overflows", "Items a full merge released early"),
         latency: latency_histogram("portent.latency", latency),
-        lag_messages: gauge("portent.lag.messages", "Messages that wait for a partition").build(),
+        lag_messages: gauge("portent.lag.messages", "A partition's unread messages").build(),
         lag_seconds: lag.with_unit("s").build(),
         state_bytes: state.with_unit("By").build(),
         owned_partitions: gauge("portent.partitions", "Partitions that this replica runs").build(),
-        stream_fill: real_gauge("portent.stream.fill", "The share of a stream's limit in use")
+        stream_fill: real_gauge("portent.stream.fill", "The fraction of a stream's limit in use")
             .build(),
     }
 });
@@ -99,8 +98,7 @@ pub(crate) fn record_fill(stream: &'static str, fill: f64) {
     INSTRUMENTS.stream_fill.record(fill, &[KeyValue::new("stream", stream)]);
 }
 
-/// One partition's metrics. Dropping this zeroes its gauges, as another replica then reports the
-/// partition.
+/// One partition's metrics. Dropping this zeroes the gauges, as another replica takes over.
 pub(crate) struct PartitionMetrics {
     /// The metric labels `stage` and `partition`, in that order.
     labels: [KeyValue; 2],
@@ -154,7 +152,7 @@ impl Drop for PartitionMetrics {
 }
 
 static EVICTIONS: LazyLock<Counter<u64>> =
-    LazyLock::new(|| counter("portent.rule.evictions", "Keys and attempts that a cap pushed out"));
+    LazyLock::new(|| counter("portent.rule.evictions", "Keys and attempts evicted at a limit"));
 
 static SUSPENDED_RULES: LazyLock<UpDownCounter<i64>> = LazyLock::new(|| {
     let meter = meter();

@@ -19,8 +19,7 @@ use opentelemetry_sdk::trace::{SpanData, SpanExporter};
 use reqwest::Url;
 use tonic::transport::{Certificate, ClientTlsConfig, Identity};
 
-/// The error message for an invalid endpoint. It does not quote the address, which may hold a
-/// password.
+/// The error for an invalid endpoint. It omits the address, which may hold a password.
 const HINT: &str = "an OTLP endpoint looks like https://HOST:4317";
 
 const DEFAULT_TIMEOUT_MS: u64 = 10_000;
@@ -159,8 +158,7 @@ impl Endpoint {
         Ok(builder.with_http_client(client))
     }
 
-    /// Wraps a newly built exporter so that its failures are logged, or explains why it was not
-    /// built.
+    /// Wraps a newly built exporter to log its failures, or returns the error from building it.
     fn with_logging<E>(self, exporter: Result<E, impl ToString>) -> Result<Logged<E>> {
         match exporter {
             Ok(exporter) => {
@@ -185,8 +183,8 @@ struct Logged<E> {
 }
 
 impl<E> Logged<E> {
-    /// Logs an export's result if exports have just begun to fail or to work again, and returns it.
-    fn note(&self, result: OTelSdkResult) -> OTelSdkResult {
+    /// Logs when exports begin to fail or to work again. Returns `result` unchanged.
+    fn log_change(&self, result: OTelSdkResult) -> OTelSdkResult {
         let signal = self.endpoint.signal;
         match (&result, self.is_failing.swap(result.is_err(), Ordering::Relaxed)) {
             (Err(error), false) => {
@@ -207,7 +205,7 @@ impl<E> std::fmt::Debug for Logged<E> {
 
 impl<E: SpanExporter> SpanExporter for Logged<E> {
     async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
-        self.note(self.exporter.export(batch).await)
+        self.log_change(self.exporter.export(batch).await)
     }
 
     fn shutdown_with_timeout(&self, timeout: Duration) -> OTelSdkResult {
@@ -221,7 +219,7 @@ impl<E: SpanExporter> SpanExporter for Logged<E> {
 
 impl<E: PushMetricExporter> PushMetricExporter for Logged<E> {
     async fn export(&self, metrics: &ResourceMetrics) -> OTelSdkResult {
-        self.note(self.exporter.export(metrics).await)
+        self.log_change(self.exporter.export(metrics).await)
     }
 
     fn force_flush(&self) -> OTelSdkResult {

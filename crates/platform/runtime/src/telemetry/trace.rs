@@ -1,4 +1,4 @@
-//! Spans, and the header that ties them together across processes.
+//! Tracing spans, and the W3C `traceparent` header that links them across processes.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicI64, Ordering};
@@ -10,11 +10,11 @@ use opentelemetry::{Context, KeyValue, Value};
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 use portent_bus::now_ms;
 
-const HEADER: &str = "traceparent";
+const TRACE_HEADER: &str = "traceparent";
 
 /// The minimum time between two new traces that a process starts. Outputs of different traces
 /// cannot share one NATS message, so tracing everything would be slow.
-const OWN_TRACE_INTERVAL_MS: i64 = 100;
+const NEW_TRACE_INTERVAL_MS: i64 = 100;
 
 /// The context of a span in a sampled trace, which is passed between processes.
 #[derive(Clone, Debug)]
@@ -23,7 +23,7 @@ pub struct Trace(SpanContext);
 impl Trace {
     /// Parses a W3C `traceparent`. `None` if it is invalid or not sampled.
     pub fn from_header(traceparent: &str) -> Option<Self> {
-        let headers = HashMap::from([(HEADER.to_owned(), traceparent.to_owned())]);
+        let headers = HashMap::from([(TRACE_HEADER.to_owned(), traceparent.to_owned())]);
         Self::sampled(TraceContextPropagator::new().extract(&headers).span().span_context())
     }
 
@@ -31,7 +31,7 @@ impl Trace {
     pub fn to_header(&self) -> String {
         let mut headers = HashMap::new();
         TraceContextPropagator::new().inject_context(&self.context(), &mut headers);
-        headers.remove(HEADER).unwrap_or_default()
+        headers.remove(TRACE_HEADER).unwrap_or_default()
     }
 
     pub(crate) fn is_same_trace(&self, other: &Self) -> bool {
@@ -69,19 +69,19 @@ impl Span {
             return Self::child_of(trace, name);
         }
         let now_ms = now_ms();
-        let claim = |next_ms| (next_ms <= now_ms).then_some(now_ms + OWN_TRACE_INTERVAL_MS);
+        let claim = |next_ms| (next_ms <= now_ms).then_some(now_ms + NEW_TRACE_INTERVAL_MS);
         let claimed = NEXT_NEW_TRACE_MS.fetch_update(Ordering::Relaxed, Ordering::Relaxed, claim);
         Self(claimed.ok().map(|_| start_span(name, &Context::new())))
     }
 
-    /// Sets an attribute.
+    /// Sets an attribute of the span.
     pub fn set(&mut self, key: &'static str, value: impl Into<Value>) {
         if let Some(span) = &mut self.0 {
             span.set_attribute(KeyValue::new(key, value));
         }
     }
 
-    /// Marks the work as failed.
+    /// Marks the span as failed.
     pub fn fail(&mut self, reason: impl ToString) {
         if let Some(span) = &mut self.0 {
             span.set_status(Status::error(reason.to_string()));

@@ -40,8 +40,8 @@ impl CircuitBreaker {
         self.outages_in_a_row == 0 && !self.is_gone
     }
 
-    /// How to pick the next update to send. Updates that always fail can look like an outage, so a
-    /// failing destination is probed with the updates that have failed least.
+    /// The order in which to send updates. A failing destination is probed with the updates that
+    /// have failed least, since updates that always fail would look like an outage.
     pub(super) fn order(&self) -> Order {
         let accepts = self.is_up() && self.rejections_in_a_row < REJECTIONS_PER_PAUSE;
         if accepts { Order::HighestLevel } else { Order::FewestFailures }

@@ -39,7 +39,7 @@ impl UpdateFilter {
         self.is_replay == Some(true) && !self.destination.notifies_on_replay
     }
 
-    /// Whether this alarm is for the destination at all.
+    /// Whether the alarm passes the destination's route, unless [`Self::skips_replay`] is true.
     fn selects(&self, alarm: &Alarm) -> bool {
         !self.skips_replay() && self.destination.route.accepts(alarm)
     }

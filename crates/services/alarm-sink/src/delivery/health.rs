@@ -16,15 +16,14 @@ pub(super) struct DestinationHealth {
     /// An update that waits longer than this counts as lag. It is one request's timeout, plus the
     /// interval at which a flood (a burst of one rule's alarms) is sent in groups.
     lagging_after: Duration,
-    /// If nothing has been accepted since a failure: from when the destination counts as down, and
-    /// why.
+    /// While requests keep failing: the time from which the destination counts as down, and why.
     failing: Option<(i64, String)>,
     health: Health,
-    /// Raised while the destination accepts nothing.
+    /// The health condition that is raised while the destination accepts nothing.
     down: Indicator,
-    /// Raised while an update has waited for longer than `lagging_after`.
+    /// The health condition that is raised while an update has waited over `lagging_after`.
     lagging: Indicator,
-    /// Raised for a while after an update has been given up.
+    /// The health condition that is raised for a while after an update has been given up.
     abandoned: Indicator,
 }
 
@@ -50,8 +49,7 @@ impl DestinationHealth {
         });
     }
 
-    /// Raises the health condition for updates that were removed before delivery, as `loss`
-    /// describes.
+    /// Raises the health condition for updates removed before delivery, which `loss` describes.
     pub(super) fn note_loss(&self, loss: &str) {
         let text = format!(
             "has lost updates for `{}`: {loss}. Raise that stream's limit, and see `portent alarms \

@@ -6,8 +6,7 @@ use portent_runtime::telemetry::{latency_histogram, meter, seconds_since};
 
 use super::update::QueuedUpdate;
 
-/// The values of a destination's gauges. A replica that does not serve the destination reports the
-/// default.
+/// The values of a destination's gauges. The default is for a replica that does not deliver to it.
 #[derive(Default)]
 pub(super) struct GaugeValues {
     pub(super) is_down: bool,
@@ -25,11 +24,9 @@ pub(super) struct Metrics {
     delivered: Counter<u64>,
     failed: Counter<u64>,
     abandoned: Counter<u64>,
-    /// How often updates were removed from the stream before they were delivered.
     gaps: Counter<u64>,
     latency: Histogram<f64>,
     down: Gauge<u64>,
-    /// See [`GaugeValues::unfinished`].
     unfinished: Gauge<u64>,
     lag_messages: Gauge<u64>,
     lag_seconds: Gauge<f64>,
@@ -48,16 +45,16 @@ impl Metrics {
         let gauge = |suffix, about: &'static str| {
             meter.u64_gauge(name(suffix)).with_description(about).build()
         };
-        let latency = "From ingest until a destination has accepted an alarm";
+        let latency = "The time from ingest until a destination has accepted an alarm";
         Self {
-            delivered: counter("delivered", "Alarms that a destination has accepted"),
-            failed: counter("failed", "Tries that failed"),
-            abandoned: counter("abandoned", "Alarms that were given up as dead letters"),
-            gaps: counter("gaps", "Times that alarms were gone before their delivery"),
+            delivered: counter("delivered", "Alarm updates that a destination has accepted"),
+            failed: counter("failed", "Failed attempts to deliver alarm updates"),
+            abandoned: counter("abandoned", "Alarm updates abandoned and stored as dead letters"),
+            gaps: counter("gaps", "Times that alarm updates were deleted before their delivery"),
             latency: latency_histogram("portent.delivery.latency", latency),
             down: gauge("down", "1 while a destination is unavailable or gone, or accepts nothing"),
-            unfinished: gauge("unfinished", "Updates that are under way or wait for a try"),
-            lag_messages: gauge("lag.messages", "Messages of alarms that wait in the stream"),
+            unfinished: gauge("unfinished", "Alarm updates being sent or queued for sending"),
+            lag_messages: gauge("lag.messages", "Unread messages in the stream of alarms"),
             lag_seconds: (meter.f64_gauge(name("lag")).with_unit("s"))
                 .with_description("How long ago the oldest undelivered alarm was stored")
                 .build(),

@@ -56,17 +56,16 @@ const SAVE_INTERVAL_PER_BYTE: Duration = Duration::from_micros(2);
 /// The most alarms in one reminder: a request that resends firing alarms, so that they stay firing.
 const ALARMS_PER_REMINDER: usize = 200;
 
-/// How long a job that is asked to stop waits for the requests that are under way.
+/// How long a delivery job that is asked to stop waits for its requests in flight.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(1);
 
 const FAILURE_LOG_INTERVAL_MS: i64 = 30_000;
 
-/// The most dead letters per message, chosen so that they fit even if each has
-/// [`MAX_DEAD_LETTER_BYTES`].
+/// The most dead letters per message, so that they fit even at [`MAX_DEAD_LETTER_BYTES`] each.
 const LETTERS_PER_MESSAGE: usize = 10;
 const MAX_DEAD_LETTER_BYTES: usize = 64 << 10;
 
-/// The key-value entry that holds how far delivery to a destination has got.
+/// The key-value entry that holds a destination's delivery state (its saved progress).
 fn state_entry(platform: &Platform, destination: &Destination) -> KvEntry {
     platform.kv_entry(&delivery_key(&destination.name))
 }
@@ -112,7 +111,7 @@ struct DeliveryJob {
     queue: RetryQueue,
     breaker: CircuitBreaker,
     alert_extensions: AlertExtensions,
-    /// The time of the last request from `portent alarms resend` that has been carried out.
+    /// The timestamp of the last `portent alarms resend` request that has been carried out.
     resend_asked_ms: i64,
     /// The latest message of `alarms` that this job or an earlier run has read.
     last_read: Option<LastRead>,
@@ -236,8 +235,8 @@ impl DeliveryJob {
 
     /// Attaches the updates that were read again after a restart to their entries in the retry
     /// queue, and reports any gap in the stream.
-    fn handle_read(&mut self, ReadResult { already_read: taken, loss, .. }: ReadResult) {
-        for update in taken.iter().filter(|update| self.queue.attach(update)) {
+    fn handle_read(&mut self, ReadResult { already_read, loss, .. }: ReadResult) {
+        for update in already_read.iter().filter(|update| self.queue.attach(update)) {
             self.alert_extensions.note_inherited(update, now_ms());
         }
         if let Some(loss) = loss {
@@ -315,8 +314,7 @@ impl DeliveryJob {
         });
     }
 
-    /// Applies a finished request's result to the circuit breaker, the retry queue, health and
-    /// metrics.
+    /// Applies a request's result to the circuit breaker, the retry queue, health and metrics.
     fn handle_outcome(&mut self, RequestOutcome { updates, sent_ms, failure }: RequestOutcome) {
         let now_ms = now_ms();
         let was_up = self.breaker.is_up();
@@ -374,8 +372,7 @@ impl DeliveryJob {
         count_dead_letter(SINK);
     }
 
-    /// Updates health and metrics, then stores the dead letters and, if changed, the delivery
-    /// state.
+    /// Updates health and metrics, and stores the dead letters and any changed delivery state.
     async fn save(&mut self) -> anyhow::Result<()> {
         let oldest_ms = self.queue.oldest().or(self.reader.peek()).map(|update| update.stored_ms);
         self.metrics.record(&GaugeValues {

@@ -13,7 +13,7 @@ use prost::Message;
 
 use super::update::{QueuedUpdate, UpdatePosition};
 
-/// What reading one message found, besides new updates.
+/// The result of reading one message of the stream `alarms`, apart from its new updates.
 pub(super) struct ReadResult {
     /// The message's updates that an earlier run of the job had already read. The retry queue needs
     /// them again if they were not delivered.
@@ -41,7 +41,7 @@ pub(super) struct AlarmReader {
 }
 
 /// Describes the loss of the messages from the sequence `first` to `last`.
-fn gap(first: u64, last: u64) -> String {
+fn gap_text(first: u64, last: u64) -> String {
     format!(
         "there is a gap in the stream `alarms`: messages {first} to {last} were removed before \
          they were delivered"
@@ -61,9 +61,8 @@ impl AlarmReader {
         Self { reader, fresh, end: next, waiting_messages: 0, start, last_read: None }
     }
 
-    /// If every unread message has expired and the stream is empty, skips to its end and returns
-    /// the gap. Otherwise returns `None`. Normal reading would reveal the gap only with the next
-    /// alarm.
+    /// If the stream is empty because its unread messages have expired, skips to its end and
+    /// reports that gap, which normal reading would reveal only with the next alarm.
     pub(super) async fn skip_if_emptied(
         &mut self,
         platform: &Platform,
@@ -76,7 +75,7 @@ impl AlarmReader {
         *self = Self::open(platform, UpdatePosition(last + 1, 0), UpdatePosition(last + 1, 0));
         Ok(Some(ReadResult {
             already_read: Vec::new(),
-            loss: Some(gap(read + 1, last)),
+            loss: Some(gap_text(read + 1, last)),
             lost_end: None,
         }))
     }
@@ -89,9 +88,8 @@ impl AlarmReader {
         let (sequence, stored_ms) = (entry.sequence, entry.stored_ms);
         let is_first = self.last_read.replace(LastRead { sequence, stored_ms }).is_none();
         self.waiting_messages = entry.pending;
-        // This reader reads every subject of the stream, so any skipped sequence is a missing
-        // message.
-        let loss = (sequence > expected).then(|| gap(expected, sequence - 1));
+        // This reader reads all subjects, so any skipped sequence number is a missing message.
+        let loss = (sequence > expected).then(|| gap_text(expected, sequence - 1));
         let has_lost_end =
             entry.follows_gap && !is_first && loss.is_none() && sequence >= self.end.0;
         let (stream, from_ms) = (ALARMS.name.to_owned(), entry.previous_ms);

@@ -19,8 +19,7 @@ async fn first_after(platform: &Platform, time_ms: i64) -> BusResult<u64> {
     let (mut first, mut end) = (1, platform.usage_of(ALARMS).await?.last_sequence + 1);
     while first < end {
         let middle = first.midpoint(end);
-        // Treat a missing message as too early: messages are only ever removed from the start of
-        // the stream.
+        // A missing message counts as too early, as only the stream's oldest are ever removed.
         match retry_while_unavailable(|| bus.get(ALARMS.name, middle)).await? {
             Some(message) if message.stored_ms > time_ms => end = middle,
             _ => first = middle + 1,
@@ -56,7 +55,7 @@ pub(super) async fn realign(
     state.last_read = None;
     let since_ms = stored_ms.unwrap_or(platform.clock().now_ms() - LOOK_BACK_MS);
     let reused = UpdatePosition(first_after(platform, since_ms).await?, 0);
-    // No sequence is being reused: the last message read has merely expired.
+    // If the last message read has merely expired, no sequence is reused and nothing is lost.
     if reused.0 > sequence {
         return Ok(());
     }

@@ -82,7 +82,7 @@ pub(super) struct RetryQueue {
     accepted: u64,
 }
 
-/// The positions in one of the lists of a saved delivery state.
+/// The update positions in a saved delivery state's list of unfinished or abandoned updates.
 pub(super) fn positions_in(saved: &Option<AlarmPlaces>) -> impl Iterator<Item = UpdatePosition> {
     saved.iter().flat_map(AlarmPlaces::iter).map(UpdatePosition::from)
 }
@@ -106,7 +106,7 @@ impl RetryQueue {
         }
     }
 
-    /// A delivery state with only the queue's fields filled in.
+    /// Returns a delivery state to save, in which only the queue's own fields are filled in.
     pub(super) fn save(&self) -> Delivery {
         let retry = |(&position, entry): (&UpdatePosition, &RetryEntry)| {
             let RetryEntry { failures, first_try_ms, due_ms, .. } = *entry;
@@ -127,7 +127,7 @@ impl RetryQueue {
         self.awaits_save
     }
 
-    /// Releases the updates that were waiting for the result of [`Self::save`] to be stored.
+    /// Called once the state from [`Self::save`] is stored. Releases the updates held back for it.
     pub(super) fn note_saved(&mut self) {
         self.awaits_save = false;
         for alarm_id in std::mem::take(&mut self.unsaved) {
@@ -135,7 +135,6 @@ impl RetryQueue {
         }
     }
 
-    /// Adds a new update.
     pub(super) fn push(&mut self, update: Arc<QueuedUpdate>, now_ms: i64) {
         let entry = RetryEntry { due_ms: now_ms, accepted: self.accepted, ..RetryEntry::default() };
         self.entries.insert(update.position, entry);

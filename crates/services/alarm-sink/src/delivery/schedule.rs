@@ -13,7 +13,7 @@ pub(super) enum Order {
     FewestFailures,
 }
 
-/// When an update is next tried, and what its priority depends on.
+/// When an update is next to be sent, and the values that decide its priority.
 #[derive(Clone, Copy)]
 pub(super) struct ScheduledTry {
     pub(super) due_ms: i64,
@@ -42,7 +42,7 @@ impl Schedule {
         self.by_time.insert((scheduled.due_ms, position));
     }
 
-    /// Changes an update's entry, if it is scheduled.
+    /// Applies `change` to the scheduled try of the update at `position`, if it has one.
     pub(super) fn amend(&mut self, position: UpdatePosition, change: impl Fn(&mut ScheduledTry)) {
         if let Some(mut scheduled) = self.tries.get(&position).copied() {
             change(&mut scheduled);

@@ -7,8 +7,7 @@ use portent_proto::state::v1::AlarmPlace;
 use portent_runtime::{Entry, Provenance};
 use prost::Message;
 
-/// An update's position in the stream `alarms`: its message's sequence, and its index in that
-/// message.
+/// An update's position in the stream `alarms`: its message's sequence, and its index there.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct UpdatePosition(pub(super) u64, pub(super) u32);
 

@@ -9,7 +9,7 @@ use serde_json::{Map, Value as Json, json};
 
 pub(crate) const CLOUD_EVENT_CONTENT_TYPE: &str = "application/cloudevents+json";
 
-/// The size that CloudEvents asks every receiver to accept.
+/// The largest event that the CloudEvents specification asks every receiver to accept.
 const MAX_EVENT_BYTES: usize = 64 << 10;
 
 /// A CloudEvent of the type `ty` that wraps `data`.
@@ -85,7 +85,7 @@ pub(crate) fn cloud_event(installation: &str, alarm: &Alarm) -> Vec<u8> {
     text.into_bytes()
 }
 
-/// Formats a time. `None` outside the years 0 to 9999.
+/// Formats a time as RFC 3339. `None` outside the years 0 to 9999.
 pub(super) fn rfc3339(time_ms: i64) -> Option<String> {
     let text = format!("{:.3}", Timestamp::from_millisecond(time_ms).ok()?);
     (!text.starts_with('-')).then_some(text)

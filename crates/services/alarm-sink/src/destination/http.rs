@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use reqwest::header::{HeaderMap, RETRY_AFTER};
 use reqwest::{RequestBuilder, Response, StatusCode};
 
-/// How much of a response is read. It is read only so that the connection can be reused.
+/// The most bytes to read of a response body. It is read only so that the connection can be reused.
 const MAX_ANSWER_BYTES: usize = 64 << 10;
 
 /// Why a destination did not accept a request.
@@ -42,7 +42,7 @@ pub(super) async fn exchange(request: RequestBuilder) -> Result<(), Failure> {
     }
 }
 
-/// What a status means for retrying. `None` for a success.
+/// Classifies an HTTP status as a kind of failure. `None` for a success.
 fn failure_kind(status: StatusCode) -> Option<FailureKind> {
     match status.as_u16() {
         200..=299 => None,

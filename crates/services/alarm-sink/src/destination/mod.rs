@@ -1,5 +1,4 @@
-//! A [`Destination`] of alarms. This folder has what all kinds of destination share, and [`kinds`]
-//! has each kind.
+//! A [`Destination`] of alarms: the code common to all kinds. [`kinds`] implements each kind.
 
 pub(crate) mod cloud_event;
 pub(crate) mod http;
@@ -29,7 +28,7 @@ pub(crate) struct Destination {
     client: Client,
 }
 
-/// The content of one request.
+/// The alarm updates that one request sends to a destination.
 pub(crate) struct Notification<'a> {
     pub(crate) installation: &'a str,
     /// Usually one update. Several when a burst of one rule's alarms is grouped, or when firing
@@ -49,8 +48,7 @@ trait Protocol: Send + Sync {
     /// Adds the headers and the body of a test notification.
     fn encode_test(&self, request: RequestBuilder) -> RequestBuilder;
 
-    /// How long the receiver keeps an alarm firing unless it is sent again. `None` if there is no
-    /// such limit.
+    /// How long the receiver keeps an alarm firing unless it is resent. `None` for no limit.
     fn resolve_after(&self) -> Option<Duration> {
         None
     }
@@ -78,8 +76,7 @@ impl Default for Limits {
 }
 
 impl Destination {
-    /// How long the receiver keeps an alarm firing unless it is sent again. `None` if there is no
-    /// such limit.
+    /// How long the receiver keeps an alarm firing unless it is resent. `None` for no limit.
     pub(crate) fn resolve_after(&self) -> Option<Duration> {
         self.protocol.resolve_after()
     }

@@ -72,7 +72,7 @@ pub(crate) enum TextSource {
 }
 
 impl Settings {
-    /// Parses `url`, which may list several. File paths are relative to `folder`.
+    /// Parses the setting `url`, which may list several URLs. File paths are relative to `folder`.
     pub(super) fn urls(&self, folder: &Path) -> Result<Vec<Url>> {
         let text =
             self.url.as_ref().context("`url` is missing")?.read(folder).context("the URL")?;
@@ -140,7 +140,7 @@ impl Settings {
 }
 
 impl Alternatives {
-    /// Formats the alternatives as text, in the form in which alarms carry attribute values.
+    /// Formats each allowed value as text, the form in which alarms carry attribute values.
     fn texts(&self) -> Vec<String> {
         match self {
             Self::Text(text) => vec![text.clone()],

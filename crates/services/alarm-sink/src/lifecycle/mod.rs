@@ -27,11 +27,11 @@ use prost::Message;
 
 use crate::inventory;
 
-/// The most alarms on one board. A partition has a board for each sending stage.
+/// The most alarms on one [`Board`]. A partition has a board for each stage that sends it matches.
 const CAPACITY: usize = 50_000;
 
 static EVICTIONS: LazyLock<Counter<u64>> = LazyLock::new(|| {
-    telemetry::counter("portent.alarm.evictions", "Alarms that were closed to make room")
+    telemetry::counter("portent.alarm.evictions", "Alarms closed because too many were open")
 });
 
 /// The state of one partition's alarms. The stage reads [`MatchLog`]s, and sends their updates to
@@ -119,7 +119,7 @@ impl LifecycleStage {
         Ok(Self { installation: installation.to_owned(), partition, boards, unsent, inventory_ms })
     }
 
-    /// Applies one entry to its sender's board, and passes the resulting updates to `listener`.
+    /// Applies a log entry to its sending stage's board, and gives the updates to `listener`.
     fn apply(&mut self, entry: MatchEntry, listener: &mut dyn FnMut(Update<AlarmDetail>)) {
         let MatchEntry { mut source, clock_ms, kind } = entry;
         // The predictor has no clock, so its alarms go on the local matcher's board. The matcher

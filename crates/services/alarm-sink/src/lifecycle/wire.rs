@@ -6,7 +6,8 @@ use portent_proto::AlarmDetail;
 use portent_proto::alarm::v1::{Action, ActionKind, Alarm};
 use portent_proto::r#match::v1::{Match, Transition};
 
-/// Converts a match. `None` if it neither raises nor clears alarms, or is a retraction.
+/// Converts a protobuf match to a board's input. `None` if it neither raises nor clears alarms, or
+/// is a retraction.
 pub(super) fn read_match(
     mut matched: Match,
     installation: &str,

@@ -26,7 +26,7 @@ impl FloodDetector {
         self.0.values().cloned().collect()
     }
 
-    /// Forgets the alarms older than [`WINDOW_MS`], and ends the floods that have died down.
+    /// Forgets alarms older than [`WINDOW_MS`], and ends floods that fall below [`ENDS_BELOW`].
     pub(super) fn advance(&mut self, now_ms: i64) {
         self.0.retain(|_, rate| {
             rate.raised_ms.retain(|raised_ms| now_ms - raised_ms < WINDOW_MS);

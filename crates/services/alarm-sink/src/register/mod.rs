@@ -29,16 +29,15 @@ pub(crate) const STAGE: StageSpec = StageSpec {
     repartition,
 };
 
-/// The gauge of open alarms and early warnings.
-static OPEN: LazyLock<Gauge<u64>> = LazyLock::new(|| {
-    let about = "Alarms that are not closed, and early warnings that stand";
+static OPEN_ALARMS_GAUGE: LazyLock<Gauge<u64>> = LazyLock::new(|| {
+    let about = "Alarms that are not closed, and early warnings that are still active";
     telemetry::meter().u64_gauge("portent.alarm.open").with_description(about).build()
 });
 
 struct Register {
     /// The serial number given to the latest update.
     serial: u64,
-    /// The open alarms. They need no limit here, as each life cycle stage limits its own.
+    /// The open alarms. They need no limit here, as each partition's `lifecycle` stage has one.
     open: OpenAlarms,
     floods: FloodDetector,
     shelved_alarms: ShelvedAlarms,
@@ -65,7 +64,7 @@ impl Register {
         let mut saved = RegisterState::decode(saved)?;
         let open = OpenAlarms::restore(&mut saved);
         let mut shelved_alarms = ShelvedAlarms::default();
-        OPEN.record(open.iter().len() as u64, &[]);
+        OPEN_ALARMS_GAUGE.record(open.iter().len() as u64, &[]);
         open.iter().for_each(|alarm| shelved_alarms.update(alarm));
         let RegisterState { serial, rates, catalog: catalog_source, .. } = saved;
         let floods = FloodDetector::restore(rates);
@@ -128,7 +127,7 @@ impl Stage for Register {
             self.shelved_alarms.update(&alarm);
             self.open.apply(alarm);
         }
-        OPEN.record(self.open.iter().len() as u64, &[]);
+        OPEN_ALARMS_GAUGE.record(self.open.iter().len() as u64, &[]);
         Ok(count)
     }
 
@@ -144,10 +143,9 @@ impl Stage for Register {
 }
 
 impl Drop for Register {
-    /// Sets the gauge of open alarms to 0, since the replica that takes over the register reports
-    /// it from now on.
+    /// Zeroes the gauge of open alarms, which the replica that takes over reports from now on.
     fn drop(&mut self) {
-        OPEN.record(0, &[]);
+        OPEN_ALARMS_GAUGE.record(0, &[]);
     }
 }
 

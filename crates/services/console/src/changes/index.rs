@@ -34,9 +34,8 @@ pub(crate) struct Revision {
 /// The versions of every rule set and of the catalog, as far as the log has been read.
 #[derive(Default)]
 pub(crate) struct Index {
-    /// The sequence of the last message read.
+    /// The sequence of the last log message that has been indexed.
     pub(super) sequence: u64,
-    /// The number of the last change.
     pub(super) last_change_number: u64,
     /// The time of the last change that made the matcher report every open alarm again.
     pub(super) restated_ms: i64,
@@ -110,7 +109,7 @@ impl Index {
         }
         let Change { number, time_ms, note, kind, author, from_file, .. } = change;
         (self.sequence, self.last_change_number) = (sequence, self.last_change_number.max(number));
-        // A change without a known kind, such as one from a later release, only uses up its number.
+        // Index no version for a change of unknown kind, such as one from a later release.
         let Some(mut content) = kind else { return };
         let source_bytes = match &content {
             Kind::RuleSet(set) => set.source.len(),
@@ -153,7 +152,7 @@ impl Index {
         self.documents.values().flat_map(|revisions| revisions.iter().rev().skip(2))
     }
 
-    /// The sets that have not been removed, by name.
+    /// The name and latest version of each rule set that has not been removed.
     pub(crate) fn rule_sets(&self) -> impl Iterator<Item = (&str, &Revision)> {
         self.documents.iter().filter_map(|(document, revisions)| {
             let Document::RuleSet(name) = document else { return None };
@@ -161,7 +160,7 @@ impl Index {
         })
     }
 
-    /// Finds a version that has text. Number 0 means the latest.
+    /// Finds a document's version by number, unless it is a removal. Number 0 means the latest.
     pub(crate) fn find(&self, document: &Document, number: u64) -> Result<Revision> {
         let revisions = self.versions_of(document)?;
         let latest = revisions[revisions.len() - 1].version.number;

@@ -54,11 +54,10 @@ pub(crate) struct IndexFollower {
     index: watch::Sender<Index>,
 }
 
-/// An encoded change, to be appended by compare-and-set right after the message at sequence
-/// `after`.
+/// An encoded change, to be appended by compare-and-set right after the sequence `after`.
 struct Proposal {
     after: u64,
-    /// The change's number.
+    /// The number that the change will have in the log.
     number: u64,
     payload: Bytes,
 }
@@ -68,7 +67,7 @@ impl IndexFollower {
     pub(crate) async fn run(self) -> anyhow::Error {
         let gauge = |name, about| meter().u64_gauge(name).with_description::<&str>(about).build();
         let sets = gauge("portent.console.rule_sets", "Rule sets that have not been removed");
-        let changes = gauge("portent.console.changes", "The number of the last change");
+        let changes = gauge("portent.console.changes", "The last rule or catalog change's number");
         let mut reader = self.platform.read(CHANGES, Cursor::default());
         loop {
             sets.record(self.index.borrow().rule_sets().count() as u64, &[]);
@@ -301,8 +300,7 @@ impl Changes {
             };
             self.append_until_decided(&proposal).await.map_err(from_bus)?;
 
-            // An acknowledgement may have been lost, so only the log can tell whose change was
-            // stored.
+            // An acknowledgement may be lost, so read the log to see whose change was stored.
             let is_ours = |revision: &&Revision| {
                 (revision.version.change, revision.digest) == (proposal.number, digest)
             };

@@ -54,8 +54,7 @@ impl Changes {
         Ok(running.iter().map(|it| Document::of(&it.content).to_string()).collect())
     }
 
-    /// Stores the lost versions again. A document that has been changed since `loss_ms` is left
-    /// alone.
+    /// Stores the log's lost versions again, except for documents changed since `loss_ms`.
     pub(crate) async fn restore(&self, loss_ms: i64, author: &str) -> Result<()> {
         for running in with_timeout(self.running_versions()).await? {
             if !self.query(|index| Ok(running.is_lost(index, loss_ms))).await? {
@@ -76,8 +75,7 @@ impl Changes {
         Ok(())
     }
 
-    /// The catalog and the rule sets in the checkpoints of the partition that runs the latest
-    /// change.
+    /// The catalog and rule sets in the checkpoints of the partition that has the latest change.
     async fn running_versions(&self) -> Result<Vec<RunningVersion>, BusError> {
         let partition =
             retry_while_unavailable(|| rollout::most_advanced_partition(&self.platform)).await?;

@@ -1,4 +1,4 @@
-//! Tests of the log of changes.
+//! Tests of storing versions of rule sets and the catalog in the log of changes.
 
 use futures_util::FutureExt;
 use portent_proto::console::v1::{

@@ -57,8 +57,7 @@ impl Election {
         Self { record, last_chosen: None, last_heartbeat: None }
     }
 
-    /// Reads the election's record. A missing or damaged one counts as empty, so any edition may be
-    /// chosen.
+    /// Reads the shared record. If it is missing or damaged, any edition may be chosen.
     async fn read(&mut self) -> Result<FileEditions, BusError> {
         Ok(FileEditions::decode(self.record.read().await?.unwrap_or_default()).unwrap_or_default())
     }
@@ -126,9 +125,9 @@ mod tests {
 
     const OLD_DIGEST: u64 = 1;
     const NEW_DIGEST: u64 = 2;
-    /// A time at which files were written, before any election.
+    /// A file modification time that is before any election.
     const LONG_AGO: i64 = 0;
-    /// A time at which files were written, after every election.
+    /// A file modification time that is after every election.
     const JUST_NOW: i64 = i64::MAX;
 
     /// Sets up two replicas in mid-rollout: the first has the old edition, and the second has the

@@ -66,8 +66,7 @@ impl FileFollower {
         let mut last_digest = None;
         loop {
             match self.source.read() {
-                // Report the error and leave the rule sets deployed: an unreadable folder is not an
-                // empty one.
+                // Report the error, but keep the rule sets: an unreadable folder is not empty.
                 Err(unreadable) => {
                     self.applied.clear();
                     self.set_fault(&path, Some(unreadable.to_string()));
@@ -159,7 +158,7 @@ impl FileFollower {
         index.rule_sets().map(|(name, _)| name.to_owned()).filter(is_orphan).collect()
     }
 
-    /// Deploys one file. If the file has an error, that is reported and the running version stays.
+    /// Deploys one file. If it has an error, reports that and leaves the running version in place.
     async fn deploy(&mut self, document: &Document, file: &File) -> Result<()> {
         // Read the version number before deploying. If another replica stores a version meanwhile,
         // the number then differs, and the next round checks this file again.

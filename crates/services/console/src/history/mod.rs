@@ -24,8 +24,7 @@ const FIRST_RANGE_LENGTH: u64 = 2;
 /// The most messages that one range of a search covers.
 const MAX_RANGE_LENGTH: u64 = 16_384;
 
-/// The largest page, unless a single item is larger. It is below the default limit of gRPC clients,
-/// 4 MiB.
+/// The size limit of a page of several items. It is below gRPC clients' default limit of 4 MiB.
 const MAX_PAGE_BYTES: usize = 3 << 20;
 
 /// A search that has taken this long returns what it has, and the next page goes on from there.
@@ -143,7 +142,7 @@ async fn read_range<L: Message + Default>(
 
 /// A buffer that keeps as many of the last items pushed as fit in a page.
 struct PageBuffer<T> {
-    /// Oldest first.
+    /// The page's items with their positions, oldest first.
     items: VecDeque<(ItemPosition, T)>,
     /// The most items in a page.
     size: usize,

@@ -1,4 +1,4 @@
-//! Tests of searching streams from their end.
+//! Tests of listing stored alarms and dead letters page by page, newest first.
 
 use std::sync::atomic::Ordering;
 

@@ -23,14 +23,14 @@ const MAX_LISTED: usize = 5;
 /// The censuses of all partitions, merged.
 #[derive(Default)]
 pub(super) struct Census {
-    /// The event types that rules read, each with what has arrived of it.
+    /// The event types that rules read, each with counts of its readings and its missing fields.
     read: Vec<ReadType>,
     /// The types that arrive and that no rule reads, each with whether any set has a schema for it.
     unread: BTreeMap<String, bool>,
 }
 
-/// Adds one partition's census of a type. A field counts as missing only if it is missing in every
-/// partition that has had readings.
+/// Merges one partition's counts for an event type into `total`. A field is missing only if it is
+/// missing in every partition that has had readings.
 fn add(total: &mut ReadType, part: &ReadType) {
     match (total.readings, part.readings) {
         (_, 0) => {}

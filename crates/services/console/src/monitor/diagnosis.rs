@@ -28,7 +28,7 @@ const DIAGNOSIS_INTERVAL: Duration = Duration::from_secs(10);
 const MATCHER: &str = "matcher";
 const CONSOLE: &str = "console";
 
-/// What a diagnosis is made from.
+/// The facts about the installation from which its health problems are derived.
 #[derive(Default)]
 struct Inputs<'a> {
     replicas: &'a [Replica],

@@ -19,8 +19,7 @@ use crate::status::{from_bus, last_sequence};
 
 const MAX_ENTITIES: usize = 100_000;
 
-/// If more messages than this are waiting to be read, the view skips them and continues at the end
-/// of the stream.
+/// If more messages than this are unread, the view skips to the end of the stream of events.
 const MAX_LAG_MESSAGES: u64 = 5_000;
 
 #[derive(Default)]

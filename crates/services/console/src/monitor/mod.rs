@@ -35,8 +35,7 @@ use crate::roles::Authorship;
 use crate::rules::key_field;
 use crate::status::timed_out;
 
-/// How many of the latest predictions a list of forecasts includes.
-const LATEST_PREDICTIONS: usize = 20;
+const MAX_LISTED_PREDICTIONS: usize = 20;
 
 /// The time limit of `GetOverview`. It is short, because the views freeze while NATS is down, and
 /// this call's failure is how the web page finds out.
@@ -108,7 +107,7 @@ async fn list_forecasts(console: &Console) -> Result<ListForecastsResponse> {
     let shared = console.views.forecasts.maybe_loaded(&console.platform).await?;
     let (loading, view) = (shared.is_loading(), shared.view());
     let (forecasts, total) = view.open(|_| true);
-    let predictions = view.predictions().take(LATEST_PREDICTIONS).cloned().collect();
+    let predictions = view.predictions().take(MAX_LISTED_PREDICTIONS).cloned().collect();
     Ok(ListForecastsResponse { forecasts, total: total as u64, loading, predictions })
 }
 

@@ -113,7 +113,7 @@ impl Plotter {
         self.unsent_point_count >= MAX_POINTS_PER_RESPONSE
     }
 
-    /// Takes all that has been added since the last call, as a response.
+    /// Returns a response with the points and events that have been added since the last call.
     pub(super) fn take(&mut self, caught_up: bool) -> ReadSeriesResponse {
         let voided = take(&mut self.voided);
         let mut response =
@@ -145,7 +145,6 @@ impl Plotter {
     }
 }
 
-/// An event's type and sensor.
 fn type_and_sensor(shape: &Shape, values: &[Value]) -> (String, String) {
     let fields = || shape.fields.iter().zip(values);
     let named = |wanted| fields().find(|(name, value)| *name == wanted && !value.is_null());
@@ -153,8 +152,7 @@ fn type_and_sensor(shape: &Shape, values: &[Value]) -> (String, String) {
     (shape.ty.clone(), sensor.map_or_else(String::new, |(_, it)| text_of(it)))
 }
 
-/// Whether `field` is one of `constants`, the fields that are the same in all of an entity's
-/// events.
+/// Whether `field` is one of `constants`, the fields that never vary among an entity's events.
 fn is_constant(constants: &[String], field: &str) -> bool {
     constants.iter().any(|constant| constant.eq_ignore_ascii_case(field))
 }

@@ -31,10 +31,9 @@ impl Problem {
 pub(super) struct ProblemMetrics(Mutex<BTreeMap<(HealthCondition, String), Indicator>>);
 
 impl ProblemMetrics {
-    /// Makes the metrics show exactly these problems, and clears any earlier ones.
+    /// Raises exactly these problems' health conditions in the metrics, and clears all others.
     pub(super) fn export(&self, platform: &Platform, problems: &[(&str, Problem)]) {
-        // Raise them under the component name "installation", so that they are not taken for
-        // conditions of this console replica.
+        // Report under the component "installation", since the problems are not this replica's.
         let health = platform.health().of_component("installation");
         let mut raised = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let mut stale = std::mem::take(&mut *raised);

@@ -25,7 +25,7 @@ impl ReplayClock {
     pub(super) async fn time(&self, platform: &Platform) -> Result<Option<i64>> {
         let mut known = self.0.lock().await;
         let end = last_sequence(platform, &EVENTS.all()).await?;
-        // Changes to the rules carry no watermark, so the last watermark may be some way back.
+        // Search backwards in growing ranges, since messages that change rules carry no watermark.
         let mut length = 1;
         while end > known.0 {
             let start = end.saturating_sub(length).max(known.0);

@@ -7,16 +7,16 @@ use portent_runtime::health::HealthCondition;
 
 use super::problem::Problem;
 
-/// How long a shortage is reported after it happened.
+/// How long after a shortage (a rule dropping state at a limit) it is still reported.
 const SHOWN_FOR_MS: i64 = 20 * 60_000;
-const MAX_SHOWN: usize = 20;
+const MAX_SHORTAGES_SHOWN: usize = 20;
 
-/// A health condition for each recent shortage, once for each rule and affected entity.
+/// A health condition for each rule and entity that has recently lost state to a limit.
 pub(super) fn problems(reports: &[Applied], now_ms: i64) -> Vec<Problem> {
     let all = reports.iter().filter_map(|it| it.limits.last()).flat_map(|it| &it.shortages);
     let recent = all.filter(|it| now_ms - it.arrival_ms < SHOWN_FOR_MS);
     let distinct = BTreeMap::from_iter(recent.map(|it| ((&it.entity, &it.rule_set, &it.rule), it)));
-    distinct.into_values().take(MAX_SHOWN).map(problem).collect()
+    distinct.into_values().take(MAX_SHORTAGES_SHOWN).map(problem).collect()
 }
 
 fn problem(Shortage { rule_set, rule, entity, reason, lost_at_upgrade, .. }: &Shortage) -> Problem {

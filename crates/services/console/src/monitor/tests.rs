@@ -1,4 +1,4 @@
-//! Tests of the views and series.
+//! Tests of the monitoring calls: the lists of entities and forecasts, and plots' time series.
 
 use portent_proto::event::v1::{EventBatch, EventEntry, EventLog, event_entry};
 use portent_proto::forecast::v1::report::Kind;

@@ -34,7 +34,7 @@ pub(super) fn merge(reports: &[Applied]) -> Option<Timeliness> {
     Some(all)
 }
 
-/// Merges one partition's report into the total.
+/// Merges one partition's statistics on late events into `all`.
 fn add(mut all: Timeliness, part: Timeliness) -> Timeliness {
     all.events_by_delay.resize(all.events_by_delay.len().max(part.events_by_delay.len()), 0);
     let counts = all.events_by_delay.iter_mut().zip(part.events_by_delay).chain([
@@ -143,8 +143,7 @@ mod tests {
 
     /// Merges reports as if each came from a partition of its own.
     fn sum(parts: impl IntoIterator<Item = Timeliness>) -> Timeliness {
-        // Put an outdated report first in each `Applied`, to check that only its last report is
-        // used.
+        // Put an outdated report first in each `Applied`, to check that only the last is used.
         let outdated = Timeliness { cancellations: 1_000, ..Timeliness::default() };
         let applied =
             |part| Applied { timeliness: vec![outdated.clone(), part], ..Applied::default() };

@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Result, Status};
 
-/// The most alarms or forecasts in one answer.
+/// The most alarms or forecasts that one API response lists.
 pub(super) const MAX_LISTED: usize = 200;
 
 /// How long a view is kept after its last use.

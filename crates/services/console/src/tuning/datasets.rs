@@ -19,10 +19,9 @@ use crate::rules::{check_name, key_field};
 const MAX_DATASETS: usize = 100;
 
 /// The largest record of a data set, which is mostly its labels. It must fit in one NATS message.
-const MAX_LABEL_BYTES: usize = 800 << 10;
+const MAX_RECORD_BYTES: usize = 800 << 10;
 
-/// The error for a data set that does not exist.
-fn unknown(name: &str) -> Status {
+fn not_found(name: &str) -> Status {
     Status::not_found(format!("there is no data set {name:?}"))
 }
 
@@ -31,7 +30,7 @@ fn already_exists(name: &str) -> Status {
 }
 
 pub(super) async fn find(platform: &Platform, name: &str) -> Result<Dataset> {
-    storage::find(platform, &dataset_subject(name)).await?.ok_or_else(|| unknown(name))
+    storage::find(platform, &dataset_subject(name)).await?.ok_or_else(|| not_found(name))
 }
 
 /// A data set with its events.
@@ -165,7 +164,7 @@ pub(super) async fn relabel(
     change: impl Fn(&mut Dataset) -> Result<()>,
 ) -> Result<Dataset> {
     let update = |stored: Option<Dataset>| {
-        let mut dataset = stored.ok_or_else(|| unknown(name))?;
+        let mut dataset = stored.ok_or_else(|| not_found(name))?;
         change(&mut dataset)?;
         normalize_labels(&mut dataset).map(|()| dataset)
     };
@@ -183,7 +182,7 @@ fn normalize_labels(dataset: &mut Dataset) -> Result<()> {
     dataset.labels.sort_by_cached_key(order);
     dataset.labels.dedup_by_key(|label| without_author(label));
     dataset.label_count = dataset.labels.len() as u32;
-    if dataset.encoded_len() > MAX_LABEL_BYTES {
+    if dataset.encoded_len() > MAX_RECORD_BYTES {
         return Err(Status::resource_exhausted("a data set's labels may take 800 KiB"));
     }
     Ok(())

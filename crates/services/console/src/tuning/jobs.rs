@@ -16,8 +16,7 @@ const JOBS_KEPT: usize = 200;
 /// The largest encoded specification of a job: its names and options.
 const MAX_SPEC_BYTES: usize = 4 << 10;
 
-/// The error for a job that does not exist.
-fn unknown(number: u64) -> Status {
+fn not_found(number: u64) -> Status {
     Status::not_found(format!("there is no job {number}"))
 }
 
@@ -93,7 +92,7 @@ pub(super) async fn get(
     GetJobRequest { number }: GetJobRequest,
 ) -> Result<GetJobResponse> {
     let job: Job =
-        storage::find(platform, &job_subject(number)).await?.ok_or_else(|| unknown(number))?;
+        storage::find(platform, &job_subject(number)).await?.ok_or_else(|| not_found(number))?;
     let result = match job.state() {
         JobState::Done => Some(storage::get_blob(platform, &job.result_blob).await?),
         _ => None,
@@ -106,7 +105,7 @@ pub(super) async fn cancel(
     platform: &Platform,
     CancelJobRequest { number }: CancelJobRequest,
 ) -> Result<CancelJobResponse> {
-    let cancel = |job: Option<Job>| match job.ok_or_else(|| unknown(number))? {
+    let cancel = |job: Option<Job>| match job.ok_or_else(|| not_found(number))? {
         job if job.is_open() || job.state() == JobState::Cancelled => {
             Ok(Job { state: JobState::Cancelled.into(), ..job })
         }
@@ -116,8 +115,7 @@ pub(super) async fn cancel(
     Ok(CancelJobResponse { job: Some(job) })
 }
 
-/// Deploys a finished job's tuned rules. For a set that follows a file, returns the file's new text
-/// instead.
+/// Deploys a finished job's tuned rules or, if the set follows a file, returns the file's new text.
 pub(super) async fn promote(
     console: &Console,
     PromoteJobRequest { number, force, options }: PromoteJobRequest,

@@ -25,8 +25,8 @@ pub const MAX_FILE_BYTES: usize = 32 << 20;
 /// of [`File`]) that would solve the problem.
 pub const FILE_FIELD_KEY: &str = "portent-file-field";
 
-/// The most rows plus values in an uploaded file. It complements the size limit, since a small
-/// compressed file may unpack to any size.
+/// The limit on an uploaded file's rows and values, counted together. The size limit is not enough,
+/// since a small compressed file may unpack to any size.
 const MAX_ROWS_AND_VALUES: usize = 24_000_000;
 /// The most unreadable lines that an upload may skip.
 const MAX_BAD_LINES: usize = 10_000;
@@ -124,7 +124,7 @@ fn field_of(setting: Setting) -> Option<(&'static str, &'static str)> {
     })
 }
 
-/// Words a hint as advice to the user, such as "set the time unit to s or ms".
+/// Formats a file reader's hint as advice to the user, such as "set the time unit to s or ms".
 fn hint_text(Hint { setting, choices }: Hint) -> String {
     match (field_of(setting), choices) {
         (None, _) => "correct the file".to_owned(),

@@ -25,7 +25,7 @@ use self::stream_reader::{StreamReader, WatchPosition};
 use crate::matches::rows_of;
 use crate::status::{from_bus, with_timeout};
 
-/// The longest that a client goes without a response, unless NATS is down.
+/// The longest time between two responses to a watching client, unless NATS is down.
 const KEEP_ALIVE: Duration = Duration::from_millis(500);
 
 /// Messages that are already waiting are merged into one response, up to this size.

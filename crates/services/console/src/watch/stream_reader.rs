@@ -23,8 +23,7 @@ pub(super) struct StreamReader {
     reader: Reader,
     /// The stream's last sequence number when the watch began.
     history_end: u64,
-    /// The sequence number of the last entry read, and how many distinct subjects had been read by
-    /// then.
+    /// The sequence number of the last entry read, and the number of distinct subjects read so far.
     seen: (u64, usize),
 }
 

@@ -1,4 +1,4 @@
-//! Tests of watches, their cursors and their gaps.
+//! Tests of the `Watch` call: resuming from a cursor, and reporting gaps in the streams.
 
 use portent_proto::alarm::v1::Alarm;
 use portent_proto::r#match::v1::Match;

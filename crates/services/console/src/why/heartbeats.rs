@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use portent_event::{Reading, Text, Timestamp};
 
-/// Entities beyond this many are not tracked, so their events keep their own times.
+/// The most entities whose heartbeats are detected. The events of any others keep their own times.
 const MAX_ENTITIES: usize = 500_000;
 
 /// The arrival of a batch on the live clock.
@@ -56,8 +56,8 @@ impl Heartbeats {
             self.0.extend((!is_full).then(|| (event.entity.clone(), device)));
             return event.time;
         };
-        // After an outage, measure the time until a repeat from this arrival: the outage may merely
-        // have delayed an ordinary event.
+        // After an outage, restart the wait that makes a repeated event time a heartbeat: the
+        // outage may merely have delayed an ordinary event.
         if device.arrived.downtime_ms < arrival.downtime_ms {
             device.arrived = arrival;
         }

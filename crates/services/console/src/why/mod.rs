@@ -108,7 +108,7 @@ fn by_version<'r>(
     by_version
 }
 
-/// A why query that is carried from one version of the rule set to the next.
+/// A why query's rerun of stored events, which carries on across versions of the rule set.
 struct Rerun {
     why_request: WhyRequest,
     attributes: Arc<Attributes>,
@@ -118,8 +118,7 @@ struct Rerun {
 }
 
 impl Rerun {
-    /// Switches to a version of the rule set, and runs the events for which that version was in
-    /// effect.
+    /// Switches to a version of the rule set, and runs the events from when it was in effect.
     fn run_version(mut self, set: &RuleSet, events: &[StoredEvent]) -> Self {
         let before = self.running.take();
         let Some(program) = program_of(set) else { return self };

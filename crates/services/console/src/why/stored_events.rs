@@ -22,25 +22,24 @@ const MAX_EVENTS: usize = 500_000;
 
 const YEAR_MS: i64 = 365 * 86_400_000;
 
-/// Which events are wanted.
+/// Selects the stored events that a why query needs.
 pub(super) struct EventFilter<'a> {
     pub(super) entity: &'a str,
     /// Whether the events of other entities are needed too.
     pub(super) needs_others: bool,
-    /// The requested moment: later events are not wanted. `None` wants all.
+    /// The moment that the query asks about; later events are left out. `None` keeps all.
     pub(super) until_ms: Option<i64>,
 }
 
 #[derive(Default)]
 pub(super) struct StoredEvents {
     pub(super) events: VecDeque<StoredEvent>,
-    /// The time from which the stored events are complete. `None` if no earlier events were
-    /// deleted.
+    /// The time from which the stored events are complete. `None` if none were deleted.
     pub(super) from_ms: Option<i64>,
     /// The total length of the outages between the entity's first event and the requested moment.
     pub(super) outage_ms: i64,
     pub(super) attributes: Arc<Attributes>,
-    /// The number of the first change that is still in the stream.
+    /// The number of the first rule or catalog change that is still in the stream of events.
     first_change: Option<u64>,
     /// Whether any messages had been trimmed from the stream.
     is_trimmed: bool,
@@ -58,15 +57,14 @@ pub(super) struct StoredEvent {
     pub(super) is_late: bool,
     /// Whether the event is dated over a year before it arrived.
     is_year_old: bool,
-    /// The number of the change in effect for the event, unless that change has been trimmed from
-    /// the stream.
+    /// The number of the rule or catalog change in effect for the event. `None` if it was trimmed.
     change_number: Option<u64>,
 }
 
 /// What has been read so far from one partition of the stream of events.
 #[derive(Default)]
 struct Partition {
-    /// The number of the last change read.
+    /// The number of the last change of rules or the catalog that has been read.
     change_number: Option<u64>,
     /// `(until_ms, change number)` for each change that was later replaced. `until_ms` is the
     /// requested entity's latest event time when the change was replaced.
@@ -183,7 +181,7 @@ impl StoredEvents {
             |row: &Reading| wanted.has_entity(row) && wanted.has_time(row.time.millis());
         let position = self.dropped + self.events.len();
         self.voided.add(batch.voided.unwrap_or_default(), position, is_wanted);
-        // Each entity's only time in this batch, or `None` if it has several.
+        // By entity: the time that all its events in this batch share, or `None` if they differ.
         let mut only_times = HashMap::new();
         for (event, _) in events.iter().filter(|(event, _)| wanted.has_entity(event)) {
             let only = only_times.entry(&event.entity).or_insert(Some(event.time));

@@ -9,9 +9,7 @@ import { frames, painted, report, timed } from "./measure";
 /** The test rules, with an alarm that stays raised for the whole run. */
 const LASTING_RULES = RULES.replace("5 sec", "1 hour");
 
-/**
- * Waits until an element has some text. It checks on every frame, more often than `expect` does.
- */
+/** Waits until an element has `text`. It checks on every frame, more often than `expect` does. */
 function waitForText(page: Page, selector: string, text: string) {
   const has = ([selector, text]: string[]) =>
     document.querySelector(selector)?.textContent?.includes(text);

@@ -77,7 +77,7 @@ function Pages(): ReactNode {
   );
 }
 
-/** Shows the raised alarms, the installation's time and the caller, and warns when offline. */
+/** Shows the raised alarms, the installation's time and the user, and warns when offline. */
 function StatusBar({ title }: { title: string }): ReactNode {
   const { data, error, dataUpdatedAt } = useOverviewQuery();
   const isOffline = error !== null;

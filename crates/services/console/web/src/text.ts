@@ -11,7 +11,7 @@ export const DAY = 24 * HOUR;
 
 export const timeZone = new Intl.DateTimeFormat().resolvedOptions().timeZone;
 
-// The Swedish locale writes dates as ISO 8601 does.
+// Use the Swedish locale, because it writes dates as ISO 8601 does.
 const DATE_TIME = new Intl.DateTimeFormat("sv", { dateStyle: "short", timeStyle: "medium" });
 const SMALL_NUMBER_FORMAT = new Intl.NumberFormat("en", { maximumSignificantDigits: 5 });
 const LARGE_NUMBER_FORMAT = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });

@@ -19,9 +19,7 @@ const PAGES = {
 
 const SCREENS = { laptop: { width: 1366, height: 768 }, tablet: { width: 820, height: 1180 } };
 
-/**
- * Saves a screenshot that is named after the route and `look`, such as "empty" or "laptop-dark".
- */
+/** Saves a screenshot named after the route and `look`, such as "empty" or "laptop-dark". */
 function screenshot(page: Page, route: string, look: string) {
   return page.screenshot({ path: `test-results/screens/${route.split("?")[0]}-${look}.png` });
 }

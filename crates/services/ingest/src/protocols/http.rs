@@ -1,4 +1,4 @@
-//! `POST /v1/events`, and InfluxDB's `POST /api/v2/write`.
+//! Receives readings over HTTP: `POST /v1/events`, and InfluxDB's `POST /api/v2/write`.
 
 use std::io::Read;
 use std::sync::Arc;
@@ -206,8 +206,7 @@ async fn submit(
     Ok(context.queue.try_submit(batch)?)
 }
 
-/// Reads a whole body. The returned permit reserves the body's size in [`BODY_BUDGET`] until it is
-/// dropped.
+/// Reads a whole body. The returned permit holds the body's size in [`BODY_BUDGET`].
 async fn receive(body: Body) -> Result<(Vec<u8>, SemaphorePermit<'static>), HttpError> {
     let reserve = |bytes: usize| {
         let permit = BODY_BUDGET.try_acquire_many(bytes as u32);

@@ -28,8 +28,7 @@ pub(super) const PROTOCOL: &str = "nats";
 const BACKLOG_BYTES: usize = 64 << 20;
 const MESSAGE_OVERHEAD_BYTES: usize = 256;
 
-/// A received message that is not yet queued, with the permit that reserves its size in
-/// [`BACKLOG_BYTES`].
+/// A received message that is not yet queued, with the permit for its part of [`BACKLOG_BYTES`].
 type Waiting = (async_nats::Message, OwnedSemaphorePermit);
 
 pub(crate) struct Subscriptions {

@@ -1,4 +1,4 @@
-//! JSON lines over TCP.
+//! Receives readings as JSON lines over TCP.
 
 use std::io;
 use std::sync::Arc;

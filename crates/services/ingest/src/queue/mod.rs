@@ -62,8 +62,7 @@ pub(crate) struct IngestQueue {
     _tasks: Arc<[AbortOnDropHandle<()>]>,
 }
 
-/// Work for the writer task. Each job's `oneshot::Sender` is signalled once the job's writes are
-/// stored.
+/// Work for the writer task. A job's `oneshot::Sender` is signalled once its writes are stored.
 enum Job {
     /// Writes a batch. The permit holds the batch's space in the queue.
     Write(Box<IngestBatch>, OwnedSemaphorePermit, oneshot::Sender<()>),
@@ -131,7 +130,7 @@ impl IngestQueue {
     /// Queues a batch without waiting, or refuses it.
     pub(crate) fn try_submit(&self, input: IngestBatch) -> Result<Receipt, Refusal> {
         self.refusal().map_or(Ok(()), Err)?;
-        let queue_space = self.queue_space.clone().try_acquire_many_owned(cost(&input));
+        let queue_space = self.queue_space.clone().try_acquire_many_owned(queued_size(&input));
         let queue_space =
             queue_space.map_err(|_| Refusal::Full("the queue of ingest is full".to_owned()))?;
         Ok(self.enqueue(input, queue_space))
@@ -140,10 +139,9 @@ impl IngestQueue {
     /// Queues a batch, waiting while input is refused or the queue is full. If the future is
     /// dropped, nothing is queued.
     pub(crate) async fn submit(&self, input: IngestBatch) -> Receipt {
-        // Ignore the error, which means that the writer task has ended. The receipt will report
-        // that.
+        // An error means that the writer task has ended, which the receipt will report.
         _ = self.refusal.clone().wait_for(Option::is_none).await;
-        let queue_space = self.queue_space.clone().acquire_many_owned(cost(&input)).await;
+        let queue_space = self.queue_space.clone().acquire_many_owned(queued_size(&input)).await;
         self.enqueue(input, queue_space.expect("the semaphore is never closed"))
     }
 
@@ -165,7 +163,7 @@ impl IngestQueue {
 }
 
 /// How many bytes of [`QUEUE_BYTES`] a batch takes.
-fn cost(input: &IngestBatch) -> u32 {
+fn queued_size(input: &IngestBatch) -> u32 {
     (input.bytes + BATCH_OVERHEAD_BYTES).min(QUEUE_BYTES) as u32
 }
 

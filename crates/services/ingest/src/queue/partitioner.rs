@@ -20,7 +20,7 @@ const ROW_BYTES: usize = 32;
 const UNDATED_BYTES: usize = 3;
 
 pub(super) struct Partitioner {
-    /// The fields that every batch repeats.
+    /// The fields that are the same in every `ReadingBatch`, which starts as a copy of this.
     pub(super) template: ReadingBatch,
     /// This replica's name, which is the sender of the readings that it numbers itself.
     replica: String,
@@ -105,8 +105,7 @@ impl Partitioner {
             last: Some(last),
             ..self.template.clone()
         };
-        // On the replay clock every partition gets a batch, since even an empty one advances its
-        // time.
+        // On the replay clock every partition gets a batch, as even an empty one advances its time.
         let buffers = (0..).zip(&mut self.buffers);
         let buffers = buffers.filter(|(_, buffer)| is_replay || buffer.rows > 0);
         buffers.map(|(partition, buffer)| (partition, batch(buffer))).collect()

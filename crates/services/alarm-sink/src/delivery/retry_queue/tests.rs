@@ -15,7 +15,7 @@ fn failure(kind: FailureKind) -> Failure {
     Failure { kind, reason: String::new(), retry_after: None }
 }
 
-/// The update of a separate alarm at level 0, which is not part of a flood.
+/// A level 0 update with a unique alarm id, which is not part of a flood.
 fn plain_update(sequence: u64) -> Arc<QueuedUpdate> {
     update_of(sequence, &sequence.to_string(), 0, "")
 }

@@ -52,7 +52,7 @@ impl Protocol for Alertmanager {
         request.header(CONTENT_TYPE, "application/json").body(body)
     }
 
-    /// The test alert has no end, so it lasts for Alertmanager's own `resolve_timeout`.
+    /// The test alert has no end time, so it lasts for Alertmanager's own `resolve_timeout`.
     fn encode_test(&self, request: RequestBuilder) -> RequestBuilder {
         let labels = json!({ "alertname": "PortentTest" });
         let body = json!([{ "labels": labels, "annotations": { "summary": TEST_SUMMARY } }]);

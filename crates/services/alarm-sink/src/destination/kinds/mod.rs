@@ -16,11 +16,10 @@ use super::settings::Settings;
 
 const MAX_NAME_BYTES: usize = 64;
 
-/// Makes the destinations of one named entry. Paths in the settings are relative to the given
-/// base folder.
+/// Builds the destinations of one entry from its settings, its name and the base folder for paths.
 type Configure = fn(&Settings, &str, &Path) -> anyhow::Result<Vec<Destination>>;
 
-/// The destinations file, which has a table for each kind.
+/// The parsed destinations file, which has a TOML table for each kind of destination.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct File {
@@ -59,7 +58,7 @@ mod tests {
     use super::*;
 
     /// The error that a destinations file with this body gives.
-    fn refusal(body: &str) -> String {
+    fn parse_error(body: &str) -> String {
         format!("{:#}", parse(&format!("version = 1\n{body}"), Path::new("/absent")).err().unwrap())
     }
 
@@ -90,7 +89,7 @@ mod tests {
             (format!("{manager}group_floods = '1min'"), "is for webhooks"),
             ("[webhooks.'a.>']".to_owned(), "must be 1 to 64 letters"),
         ] {
-            let refusal = refusal(&body);
+            let refusal = parse_error(&body);
             assert!(refusal.contains(expected) && !refusal.contains("hunter2"), "{refusal}");
         }
     }

@@ -28,7 +28,7 @@ export async function readMarks(): Promise<Marks> {
   return new Map(labels.map((label) => [label.alarmId, label.isFalse ? "false" : "true"]));
 }
 
-/** Polls the operators' marks. */
+/** Polls which alarms operators have marked as true or false. */
 export function useMarks(): Marks | undefined {
   return useQuery({ queryKey: ["marks"], queryFn: readMarks, refetchInterval: 30 * SECOND }).data;
 }

@@ -16,7 +16,7 @@ export function isSignedOut(error: unknown): boolean {
   return ConnectError.from(error).code === Code.Unauthenticated;
 }
 
-/** Whether the caller has signed in, but lacks the role that the call needs. */
+/** Whether the user has signed in, but lacks the role that the call needs. */
 export function lacksRole(error: unknown): boolean {
   const { code, rawMessage } = ConnectError.from(error);
   return code === Code.PermissionDenied && /\brole\b/.test(rawMessage);

@@ -53,7 +53,7 @@ export function useNow(): number {
   return useOverview((it) => Number(it.nowMs)) ?? NaN;
 }
 
-/** After a refetch of alarms, which may be slow, the next waits this many times its duration. */
+/** The pause between two refetches of alarms, as a multiple of how long the first one took. */
 const COOLDOWN_FACTOR = 4;
 
 /** Refetches a query whenever an alarm has changed, with one request at a time. */

@@ -1,4 +1,4 @@
-/** The query behind the system page and the header's warning. */
+/** Fetches the replicas and their health, for the system page and the header's warning. */
 
 import { useQuery, type UseQueryResult } from "@tanstack/react-query";
 

@@ -27,7 +27,7 @@ let renewal: Promise<unknown> | undefined;
 /** The error of a failed sign-in, if the OpenID Connect provider has just redirected back here. */
 export let signInFailure: unknown;
 
-/** Loads the provider's settings. Returns `false` if the console has no provider. */
+/** Loads the OpenID Connect provider's settings. Returns `false` if the console has none. */
 export async function loadProvider(): Promise<boolean> {
   if (userManager) return true;
   const answer = await fetch(`${baseUrl}sign-in`, { signal: AbortSignal.timeout(10 * SECOND) });

@@ -1,4 +1,4 @@
-/** The settings that the editor and the diff share. */
+/** The CodeMirror settings that the editor and the diff view share. */
 
 import { HighlightStyle, syntaxHighlighting } from "@codemirror/language";
 import type { Extension } from "@codemirror/state";

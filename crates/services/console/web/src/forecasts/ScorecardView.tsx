@@ -1,6 +1,4 @@
-/**
- * One rule's scorecard, which shows how well it is forecast: figures, step graph and calibration.
- */
+/** One rule's scorecard, which shows how well it is forecast: figures, steps and calibration. */
 
 import type { ReactNode } from "react";
 
@@ -15,14 +13,14 @@ import { Empty } from "@/ui/states";
 import { StepGraph } from "./StepGraph";
 
 /** Formats an axis's ticks, which are fractions, as percentages. */
-const shares = (_: unknown, ticks: number[]): string[] => ticks.map(percent);
+const percents = (_: unknown, ticks: number[]): string[] => ticks.map(percent);
 
 const CALIBRATION_CHART: ChartOptions = {
   height: 280,
   legend: { show: false },
   cursor: { show: false },
   scales: { x: { time: false, range: [0, 1] }, y: { range: [0, 1] } },
-  axes: [axis({ label: "Forecast", values: shares }), axis({ label: "Fired", values: shares })],
+  axes: [axis({ label: "Forecast", values: percents }), axis({ label: "Fired", values: percents })],
   series: [
     {},
     { stroke: () => colour("muted"), dash: [4, 4], points: { show: false } },

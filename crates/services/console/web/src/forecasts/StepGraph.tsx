@@ -11,6 +11,7 @@ import { Empty } from "@/ui/states";
 
 const [WIDTH, ROW, BOX_WIDTH, BOX_HEIGHT] = [600, 40, 150, 28];
 const [LEFT, MIDDLE, RIGHT] = [1, (WIDTH - BOX_WIDTH) / 2, WIDTH - BOX_WIDTH - 1];
+/** The most sets of steps that the graph shows. */
 const MAX_EDGES = 32;
 
 /**

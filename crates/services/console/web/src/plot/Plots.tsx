@@ -19,17 +19,15 @@ interface PlotsProps {
   chosen: string[];
   onChoose: (keys: string[]) => void;
   annotations: Annotation[];
-  /**
-   * The current time, which is a live plot's right edge. Without it, the plots start zoomed out.
-   */
+  /** The current time, at a live plot's right edge. Without it, the plots start zoomed out. */
   now?: number;
-  /** The span that a live plot shows at first, instead of the present. */
+  /** The time span that a live plot shows initially, instead of following the present. */
   start?: Span;
   /** If this is given, dragging selects a span. Otherwise dragging zooms. */
   onSelect?: (span: Span) => void;
 }
 
-/** A fixed span, or the width in milliseconds of a span that ends at the latest time. */
+/** The visible time range: a fixed span, or a width in milliseconds ending at the latest time. */
 type View = Span | number;
 
 /** The buttons that choose how much time a live plot shows: their text, and milliseconds. */

@@ -11,9 +11,7 @@ export function trackKey(series: { type: string; sensor: string; field: string }
   return sourceKey(series) + series.field;
 }
 
-/**
- * One field's points, sorted by time when they are read. Appending takes amortized constant time.
- */
+/** One field's time series. Appending is amortized O(1); the points are sorted when read. */
 export class Track {
   readonly key: string;
   readonly type: string;

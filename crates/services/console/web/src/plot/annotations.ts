@@ -1,6 +1,4 @@
-/**
- * Annotations: the alarms, predictions and labels that are painted as bands behind a plot's line.
- */
+/** Annotations: the alarms, predictions and labels painted as bands behind a plot's line. */
 
 import uPlot from "uplot";
 

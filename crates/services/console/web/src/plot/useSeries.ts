@@ -17,7 +17,7 @@ export interface Recording {
   latest: Map<string, Latest>;
   isCaughtUp: boolean;
   cursor: bigint;
-  /** For a data set: the entity that is shown, and all of the data set's entities. */
+  /** Set only for a data set: `entity` is the one shown, and `entities` lists them all. */
   entity: string;
   entities: string[];
 }

@@ -82,7 +82,7 @@ export function useValidation({ source, variables }: Rules): UseQueryResult<Vali
   });
 }
 
-/** The names of the rules among the completions that a validation returned. */
+/** Picks the rule names out of the editor completions that a validation returned. */
 export function ruleNames(words: Word[] = []): string[] {
   return words.filter((word) => word.kind === WordKind.RULE).map((word) => word.text);
 }

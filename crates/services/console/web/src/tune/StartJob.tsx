@@ -17,7 +17,7 @@ interface StartJobProps {
   onStarted: (job: bigint) => void;
 }
 
-/** What tuning can maximize: the API's name, and the option's text. */
+/** The scores that tuning can maximize, each with its name in the API and its caption. */
 const OBJECTIVES: [string, string][] = [
   ["f1", "Balance (F1)"],
   ["f0.5", "Fewer false alarms (F0.5)"],
@@ -25,9 +25,7 @@ const OBJECTIVES: [string, string][] = [
   ["precision@0.9", "Precision, at 90% recall"],
 ];
 
-/**
- * What a score can count, whole labelled periods or single events: the API's name, and the text.
- */
+/** Whether scores count labelled periods or single events: the API's name, and the caption. */
 const UNITS: [string, string][] = [
   ["episode", "Episodes"],
   ["sample", "Samples"],

@@ -9,7 +9,7 @@ import { type FormValues, Input, Select } from "@/ui/forms";
 /** The largest upload that the API accepts, after any compression. */
 const MAX_BYTES = 32 << 20;
 
-/** A larger file would not compress to MAX_BYTES, so it is refused without trying. */
+/** The largest file that is worth compressing: a larger one would not shrink to MAX_BYTES. */
 const MAX_UNPACKED_BYTES = 1 << 30;
 
 /** The option that leaves a setting empty, so that the console detects it from the file. */

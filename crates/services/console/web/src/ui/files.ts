@@ -1,4 +1,4 @@
-/** Downloads of files that the page makes. */
+/** Lets the user download files, such as CSV exports, that the page generates. */
 
 import Papa from "papaparse";
 

@@ -1,4 +1,4 @@
-/** Headings, panels, lists of facts and links. */
+/** Layout components: headings, panels, lists of names and values, and links. */
 
 import { type ReactNode, useId } from "react";
 

@@ -47,9 +47,9 @@ pub(super) struct Connection {
 impl Broker {
     /// Parses the broker's URL and flags. No error includes the URL, which may hold a password.
     pub(super) fn new(url: &str, args: &MqttArgs, health: &Health) -> Result<Self> {
-        const HINT: &str = "--mqtt looks like mqtt://HOST:1883 or mqtts://HOST:8883";
+        const URL_HINT: &str = "--mqtt looks like mqtt://HOST:1883 or mqtts://HOST:8883";
         let scheme = if url.contains("://") { "" } else { "mqtt://" };
-        let url = Url::parse(&format!("{scheme}{url}")).context(HINT)?;
+        let url = Url::parse(&format!("{scheme}{url}")).context(URL_HINT)?;
         ensure!(
             url.username().is_empty() && url.password().is_none(),
             "give the broker's user as --mqtt-username and PORTENT_MQTT_PASSWORD, not in its URL"
@@ -62,12 +62,12 @@ impl Broker {
             }
             "mqtt" | "tcp" => (Transport::Tcp, 1883),
             "mqtts" | "ssl" => (tls(args, health)?, 8883),
-            _ => bail!(HINT),
+            _ => bail!(URL_HINT),
         };
         let (user, password) = (args.mqtt_username.clone(), args.mqtt_password.clone());
         let has_login = user.is_some() || password.is_some();
         Ok(Self {
-            host: url.host_str().context(HINT)?.to_owned(),
+            host: url.host_str().context(URL_HINT)?.to_owned(),
             port: url.port().unwrap_or(default_port),
             transport,
             login: has_login.then(|| (user.unwrap_or_default(), password.unwrap_or_default())),
@@ -107,7 +107,7 @@ impl Broker {
         let mut options = v5::MqttOptions::new(id, &self.host, self.port);
         options
             .set_transport(self.transport.clone())
-            .set_network_options(network())
+            .set_network_options(socket_options())
             .set_keep_alive(KEEP_ALIVE)
             .set_clean_start(!is_persistent)
             .set_session_expiry_interval(is_persistent.then_some(SESSION_EXPIRY_S))
@@ -137,7 +137,7 @@ impl Broker {
             options.set_credentials(user, password);
         }
         let (client, mut events) = rumqttc::AsyncClient::new(options, QUEUE_LENGTH);
-        events.set_network_options(network());
+        events.set_network_options(socket_options());
         let is_resumed = matches!(
             events.poll().await?,
             rumqttc::Event::Incoming(rumqttc::Incoming::ConnAck(answer)) if answer.session_present
@@ -147,7 +147,7 @@ impl Broker {
 }
 
 /// Socket options that send small packets without delay.
-fn network() -> NetworkOptions {
+fn socket_options() -> NetworkOptions {
     let mut network = NetworkOptions::new();
     network.set_tcp_nodelay(true);
     network

@@ -19,8 +19,7 @@ pub(super) enum Client {
     V3(v3::AsyncClient),
 }
 
-/// The client's event loop. It sends and receives packets only while it is polled for the next
-/// event.
+/// The client's event loop, which sends and receives packets only while it is being polled.
 pub(super) enum Events {
     V5(Box<v5::EventLoop>),
     V3(Box<v3::EventLoop>),

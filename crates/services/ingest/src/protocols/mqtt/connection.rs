@@ -21,7 +21,7 @@ use crate::queue::{Receipt, SubscriptionGuard};
 
 const MESSAGES_PER_BATCH: usize = 512;
 
-/// How long the broker has to read the last acknowledgements and hang up.
+/// How long to wait for the broker to read the last acknowledgements and close the connection.
 const DISCONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A queued batch's receipt, and the messages to acknowledge once the batch is stored.
@@ -87,8 +87,7 @@ impl Subscriber<'_> {
         let session = self.session;
         let mut is_leaving = false;
         let mut held = session.mqtt.held.subscribe();
-        // Subscribe to the new filters before removing the stale ones, so that no message is
-        // missed.
+        // Subscribe before removing the stale filters, so that no message is missed.
         self.set_subscribed(session.should_subscribe(is_leaving)).await?;
         self.unsubscribe(stale).await?;
         while !is_leaving {

@@ -39,7 +39,7 @@ pub(super) const PROTOCOL: &str = "mqtt";
 const SESSIONS: u32 = 8;
 
 /// The name under which the subscription reports whether it is ready.
-const HEALTH_PART: &str = "ingest's MQTT subscription";
+const READINESS_NAME: &str = "ingest's MQTT subscription";
 
 /// How long the service reports itself as not ready while it waits for the broker's first answer.
 const FIRST_SUBSCRIPTION_WAIT: Duration = Duration::from_secs(10);
@@ -107,9 +107,9 @@ pub(crate) struct Mqtt {
     /// Whether to skip every message that was published with the retain flag, and not only the old
     /// ones that the broker replays on subscribing.
     skips_retained: bool,
-    /// The sessions that this replica holds.
+    /// The numbers of the sessions whose leases this replica holds.
     held: watch::Sender<BTreeSet<u32>>,
-    /// Raises the health condition that says that the broker cannot be read.
+    /// The health condition that is raised while the broker cannot be read.
     unavailable: Indicator,
     /// The last error that was logged for the broker. `None` while the broker is available.
     last_error: Mutex<Option<String>>,
@@ -122,7 +122,7 @@ impl Mqtt {
         let Some((broker, filters)) = args.resolve(&context.mapping, health)? else {
             return Ok(None);
         };
-        health.mark_unready_for(HEALTH_PART, "connecting", FIRST_SUBSCRIPTION_WAIT);
+        health.mark_unready_for(READINESS_NAME, "connecting", FIRST_SUBSCRIPTION_WAIT);
         Ok(Some(Self {
             context: context.clone(),
             unavailable: health.indicator(HealthCondition::BrokerUnavailable, broker.to_string()),

@@ -1,4 +1,4 @@
-//! One of the installation's persistent sessions, for as long as this replica has its lease.
+//! Runs one of the installation's persistent MQTT sessions while this replica holds its lease.
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, PoisonError};
@@ -8,7 +8,7 @@ use portent_bus::KvEntry;
 use portent_runtime::Lease;
 use portent_runtime::health::{HealthCondition, INCIDENT_PERIOD};
 
-use super::{HEALTH_PART, Mqtt, connection};
+use super::{Mqtt, READINESS_NAME, connection};
 
 const RECONNECT_PAUSE: Duration = Duration::from_millis(500);
 
@@ -104,7 +104,7 @@ impl Session {
             return;
         }
         let Mqtt { context, broker, unavailable, last_error, .. } = &*self.mqtt;
-        context.platform.health().mark_ready(HEALTH_PART);
+        context.platform.health().mark_ready(READINESS_NAME);
         unavailable.set(error.as_ref().map(|error| {
             format!("cannot read the MQTT broker {broker}, so its devices are not heard: {error}")
         }));
@@ -137,7 +137,7 @@ impl Session {
         format!("portent-{}", self.mqtt.context.platform.installation())
     }
 
-    /// A topic filter as a shared subscription of the installation's group.
+    /// Turns a topic filter into a shared subscription (`$share/GROUP/FILTER`).
     fn shared(&self, filter: &str) -> String {
         format!("$share/{}/{filter}", self.group())
     }

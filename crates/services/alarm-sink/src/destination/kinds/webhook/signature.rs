@@ -53,7 +53,7 @@ mod tests {
 
     /// The secret in the Standard Webhooks specification's example.
     const SECRET: &str = "whsec_MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw";
-    const SIGNATURE: &str = "v1,g0hM9SsE+OTPJTGt/tmIKtSyZlE3uFJELVlNIOLJ1OE=";
+    const EXAMPLE_SIGNATURE: &str = "v1,g0hM9SsE+OTPJTGt/tmIKtSyZlE3uFJELVlNIOLJ1OE=";
 
     fn sign_example(secrets: &str) -> String {
         let (id, body) = ("msg_p5jXN8AQM9LWM0D4loKWxJek", br#"{"test": 2432232314}"#);
@@ -62,13 +62,13 @@ mod tests {
 
     #[test]
     fn the_signature_matches_the_specifications_example() {
-        assert_eq!(sign_example(SECRET), SIGNATURE);
+        assert_eq!(sign_example(SECRET), EXAMPLE_SIGNATURE);
     }
 
     #[test]
     fn the_header_has_a_signature_for_each_secret() {
         let other = format!("whsec_{}", BASE64_STANDARD.encode([7; 32]));
-        let expected = format!("{} {SIGNATURE}", sign_example(&other));
+        let expected = format!("{} {EXAMPLE_SIGNATURE}", sign_example(&other));
         assert_eq!(sign_example(&format!("{other}\r\n{SECRET}")), expected);
     }
 
