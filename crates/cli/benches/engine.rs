@@ -24,7 +24,7 @@ use portent_forecast::{Forecaster, Report};
 use portent_formats::EventReader;
 use portent_plan::Program;
 
-/// The binary's allocator, with a count of the bytes in use.
+/// The same allocator as `portent` uses, wrapped to count the bytes in use.
 #[global_allocator]
 static HEAP: Cap<MiMalloc> = Cap::new(MiMalloc, usize::MAX);
 
@@ -145,8 +145,7 @@ fn run_pass_with_forecasts(program: &Program, batches: &[Batch]) -> Pass {
     })
 }
 
-/// Times `process` over all the batches. `process` must add the matches that it finds to its second
-/// argument.
+/// Times `process` over all the batches. `process` adds its match count to its second argument.
 fn measure(batches: &[Batch], mut process: impl FnMut(&Batch, &mut u64)) -> Pass {
     let (mut matches, heap, started) = (0, HEAP.allocated(), Instant::now());
     batches.iter().for_each(|batch| process(batch, &mut matches));

@@ -1,4 +1,4 @@
-//! The connection from commands to the console's API.
+//! Connects commands to the console's gRPC API.
 
 use std::error::Error;
 use std::io;
@@ -37,7 +37,7 @@ pub(crate) type TuningClient = TuningServiceClient<Channel>;
 /// The flags that say where the console is, and how to authenticate to it.
 #[derive(Clone, clap::Args)]
 pub(crate) struct Server {
-    /// The console's --api-listen address
+    /// The address of the console, as given to its --api-listen
     #[arg(long = "server", env = "PORTENT_SERVER", value_name = "URL", global = true)]
     #[arg(default_value = "http://127.0.0.1:7400", value_parser = parse_url)]
     url: String,
@@ -72,7 +72,7 @@ fn causes<'e>(error: &'e (dyn Error + 'static)) -> impl Iterator<Item = &'e (dyn
     std::iter::successors(Some(error), |&error| error.source())
 }
 
-fn is_refused(error: &(dyn Error + 'static)) -> bool {
+fn is_connection_refused(error: &(dyn Error + 'static)) -> bool {
     let mut failures = causes(error).filter_map(|cause| cause.downcast_ref::<io::Error>());
     failures.any(|failure| failure.kind() == io::ErrorKind::ConnectionRefused)
 }
@@ -108,7 +108,7 @@ impl Server {
         let deadline = Instant::now() + CONNECT_RETRY_TIME;
         let channel = loop {
             match endpoint.connect().await {
-                Err(error) if is_refused(&error) && Instant::now() < deadline => {
+                Err(error) if is_connection_refused(&error) && Instant::now() < deadline => {
                     tokio::time::sleep(CONNECT_RETRY_INTERVAL).await
                 }
                 result => break result.map_err(|error| self.connection_error(&error))?,

@@ -16,11 +16,11 @@ use tonic::transport::{Certificate, ClientTlsConfig, Endpoint};
 
 #[derive(Clone, Default, clap::Args)]
 pub(crate) struct Credentials {
-    /// A bearer token; the variable keeps it out of the list of processes
+    /// The bearer token; prefer the environment variable, which process listings do not show
     #[arg(long, env = "PORTENT_TOKEN", value_name = "TEXT", hide_env_values = true, global = true)]
     token: Option<String>,
 
-    /// The certificates to trust instead of the system's
+    /// A PEM file of CA certificates to trust instead of the system's
     #[arg(long, env = "PORTENT_CA", value_name = "FILE", global = true)]
     ca: Option<PathBuf>,
 }

@@ -28,22 +28,22 @@ pub(crate) struct DeadLettersArgs {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// List them, newest first
+    /// List the dead letters (rejected input), newest first
     List {
         #[command(flatten)]
         filters: Filters,
         #[command(flatten)]
         paging: Paging,
-        /// How to print them
+        /// The output format
         #[arg(long, value_enum, default_value_t = Format::Table)]
         format: Format,
     },
-    /// Send what ingest rejected through its present mapping, oldest first
+    /// Resend the input that ingest rejected, oldest first, to be read by the current mapping
     Resend {
-        /// Ingest's --http-listen address
+        /// The address of ingest, as given to its --http-listen
         #[arg(long, env = "PORTENT_TO", value_name = "URL", hide_env_values = true)]
         to: IngestAddress,
-        /// The source of the mapping that is to read them [default: as when they came]
+        /// The mapping's source to read the letters with [default: chosen as when they arrived]
         #[arg(long, value_name = "NAME")]
         through: Option<String>,
         #[command(flatten)]
@@ -58,19 +58,19 @@ struct Filters {
     #[command(flatten)]
     time: TimeRange,
 
-    /// Only those of this source, protocol or service
+    /// Select only the dead letters from this source, protocol or service
     #[arg(long, value_name = "NAME")]
     source: Option<String>,
 
-    /// Only those of this topic or subject
+    /// Select only the dead letters from this MQTT topic or NATS subject
     #[arg(long)]
     topic: Option<String>,
 
-    /// Only those whose reason contains this
+    /// Select only the dead letters whose reason contains this text
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
 
-    /// Only the one with this id; may be repeated
+    /// Select only the dead letter with this id; may be repeated
     #[arg(long = "id", value_name = "ID")]
     ids: Vec<String>,
 }

@@ -32,7 +32,7 @@ const RULES: &str = include_str!("../demo/fleet.epl");
 const CATALOG: &str = include_str!("../demo/fleet-catalog.toml");
 
 const PARTITIONS: u32 = 2;
-/// The size limit of the stream of readings.
+/// The size limit of the `readings` stream.
 const STREAM_BYTES: u64 = 128 << 20;
 
 /// A match is hidden if the same rule matched for the same truck less than this long before, since
@@ -49,16 +49,16 @@ pub(crate) struct DemoArgs {
     #[arg(long, value_name = "ADDR")]
     listen: Option<SocketAddr>,
 
-    /// Listen beyond loopback, although anyone there may then do anything
+    /// Allow --listen beyond loopback, which gives full access to anyone who can connect
     #[arg(long)]
     allow_unauthenticated: bool,
 
-    /// How many trucks there are
+    /// The number of simulated trucks
     #[arg(long, value_name = "N", default_value_t = 20)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=MAX_TRUCKS))]
     trucks: u32,
 
-    /// Simulated seconds in a real one
+    /// The number of simulated seconds per real second
     #[arg(long, value_name = "N", default_value_t = 10)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=1_000))]
     speed: u32,

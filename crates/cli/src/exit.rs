@@ -1,6 +1,6 @@
 //! The exit statuses of failures that have already been reported.
 
-/// An error that ends the program with an exit status, once its cause has been printed.
+/// An error whose cause has already been printed, and that only sets the program's exit status.
 #[derive(Debug)]
 pub(crate) enum Exit {
     /// A fault in the rules or the data.

@@ -7,15 +7,15 @@ use clap::ValueEnum;
 // The values of `--forecasts`.
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub(crate) enum Forecasts {
-    /// None
+    /// Print no forecasts
     Off,
-    /// Each attempt's first at or above the threshold, and later its outcome
+    /// Print each attempt's first forecast that reaches the threshold, and later its outcome
     First,
-    /// One for every step that does not fire, and every outcome
+    /// Print a forecast whenever an attempt opens or advances without firing, and every outcome
     All,
 }
 
-/// Reads `90s`, `10 min`, `2h` and the like. A bare number is seconds.
+/// Parses `90s`, `10 min`, `2h` and the like. A bare number is seconds.
 pub(crate) fn parse_duration(text: &str) -> Result<Duration, String> {
     const HINT: &str = "write it like 90s, 10min or 2h";
     let text = text.trim();
@@ -27,7 +27,7 @@ pub(crate) fn parse_duration(text: &str) -> Result<Duration, String> {
     }
 }
 
-/// Reads a date, a time, epoch milliseconds, or a period before now, as epoch milliseconds.
+/// Parses a date, a time, epoch milliseconds, or a period before now, into epoch milliseconds.
 pub(crate) fn parse_time(text: &str) -> Result<i64, &'static str> {
     let text = text.trim();
     let instant = || text.parse::<jiff::Timestamp>().ok();
@@ -41,7 +41,7 @@ pub(crate) fn parse_time(text: &str) -> Result<i64, &'static str> {
     time_ms.ok_or("write it like 2026-03-01T08:00:00Z, 2026-03-01, 1772352000000 or 2h")
 }
 
-/// Reads the `NAME=VALUE` of `--set`.
+/// Parses the `NAME=VALUE` of `--set`.
 pub(crate) fn parse_setting(text: &str) -> Result<(String, String), &'static str> {
     let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
     Ok((name.trim().to_owned(), value.to_owned()))

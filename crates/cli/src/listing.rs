@@ -9,26 +9,26 @@ use crate::flags::parse_time;
 /// `--since` and `--until`, in epoch milliseconds.
 #[derive(clap::Args)]
 pub(crate) struct TimeRange {
-    /// From this time on: 2026-03-01T08:00:00Z, 2026-03-01 (UTC), epoch milliseconds, or 2h (ago)
+    /// The start of the time range: 2026-03-01T08:00:00Z, 2026-03-01 (UTC), epoch ms, or 2h (ago)
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     pub(crate) since: Option<i64>,
 
-    /// Before this time
+    /// The end of the time range (exclusive), in the same forms as --since
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     pub(crate) until: Option<i64>,
 }
 
 #[derive(clap::Args)]
 pub(crate) struct Paging {
-    /// How many to list
+    /// The maximum number of items to list
     #[arg(long, value_name = "N", default_value = "100")]
     limit: NonZeroU32,
 
-    /// List them all
+    /// List all items, with no limit
     #[arg(long, conflicts_with = "limit")]
     all: bool,
 
-    /// Go on where an earlier listing ended
+    /// Continue an earlier listing, from the page token that it printed
     #[arg(long, value_name = "TOKEN")]
     page: Option<String>,
 }

@@ -49,11 +49,11 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 enum Command {
     /// Watch a simulated fleet of trucks raise alarms and forecasts
     Demo(demo::DemoArgs),
-    /// Print `create schema` statements for the events of a file
+    /// Infer `create schema` statements from a file of events
     Schema(Box<schema::SchemaArgs>),
     /// Check a rule file, and show its errors and warnings
     Check(rules::CheckArgs),
-    /// Say where each rule runs in the services, and what it remembers
+    /// Show where each rule runs in the services, and what state it keeps
     Explain(explain::ExplainArgs),
     /// Run rules over a file of events, and print matches and forecasts
     Run(Box<run::RunArgs>),
@@ -69,45 +69,44 @@ enum Command {
     Rules(manage::rules::RulesArgs),
     /// Apply, import and roll back an installation's catalog of sensors
     Catalog(manage::catalog::CatalogArgs),
-    /// Capture and label an installation's events, to tune on
+    /// Capture, upload and label data sets of events for tuning jobs
     Datasets(manage::datasets::DatasetsArgs),
     /// Start, follow and promote the optimizer's tuning jobs
     Jobs(Box<manage::jobs::JobsArgs>),
     /// List, acknowledge, shelve and clear an installation's alarms
     Alarms(Box<alarms::AlarmsArgs>),
-    /// Say what held and what did not, for a rule, an entity and a past moment
+    /// Explain why a rule had or had not matched for an entity at a past moment
     Why(Box<why::WhyArgs>),
-    /// Show, export and import what an installation has learned of its rules
+    /// Show scorecards of an installation's forecast models, and export or import the models
     Models(models::ModelsArgs),
     /// Print an installation's matches and forecasts as they come
     Tail(tail::TailArgs),
     /// Send a file of events to ingest
     Send(Box<send::SendArgs>),
-    /// Preview what a mapping makes of a device's message
+    /// Preview the readings that a mapping produces from a device's message
     #[command(subcommand)]
     Mapping(mapping::MappingCommand),
     /// List and resend an installation's rejected input
     DeadLetters(Box<dead_letters::DeadLettersArgs>),
-    /// Say which component is behind, and why
+    /// Show each component's load and lag, and the installation's problems
     Status(operate::status::StatusArgs),
-    /// Check what `serve` needs of NATS with the same flags, and send a test notification
+    /// Check that NATS meets the needs of `serve` with the same flags, and send a test notification
     Doctor(Box<operate::doctor::DoctorArgs>),
-    /// Make a token, and add its digest to an access file
+    /// Create an access token, and add its digest to an access file
     Token(operate::token::TokenArgs),
-    /// Print the NATS permissions that some components need
+    /// Print the NATS permissions that the given components need
     Permissions(operate::permissions::PermissionsArgs),
-    /// Copy an installation to a file, while it runs
+    /// Back up a running installation to a file
     Backup(Box<operate::maintenance::BackupArgs>),
-    /// Make an installation of a backup
+    /// Restore an installation from a backup file
     Restore(Box<operate::maintenance::RestoreArgs>),
-    /// Change the number of partitions of an installation that is stopped
+    /// Change the number of partitions of a stopped installation
     Repartition(Box<operate::maintenance::RepartitionArgs>),
 }
 
 fn main() -> ExitCode {
-    // Disable huge pages first, since even parsing the arguments would allocate several. `serve`
-    // keeps them disabled until it has grown, and the other commands enable them right after
-    // parsing.
+    // Disable huge pages before parsing the arguments, which would allocate several. `serve` keeps
+    // them disabled until its memory has grown, and other commands enable them after parsing.
     #[cfg(target_os = "linux")]
     let huge_pages = huge_pages::disable();
     let command = Command::parse();

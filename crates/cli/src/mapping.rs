@@ -16,7 +16,7 @@ use crate::report::{counted, printable};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum MappingCommand {
-    /// Print the readings that a mapping makes of a message, and what it rejects
+    /// Print the readings that a mapping produces from a message, and what it rejects
     Test(TestArgs),
 }
 
@@ -25,19 +25,19 @@ pub(crate) struct TestArgs {
     /// The mapping file
     mapping: PathBuf,
 
-    /// A file with the message; `-` is standard input
+    /// A file that holds the message; `-` is standard input
     #[arg(default_value = "-")]
     message: PathBuf,
 
-    /// The MQTT topic or NATS subject that it is published on
+    /// The MQTT topic or NATS subject that the message is published on
     #[arg(long, visible_alias = "subject")]
     topic: Option<String>,
 
-    /// The source that reads it [default: the one with that topic, or the only one]
+    /// Which of the mapping's sources to use [default: the one matching --topic, or the only one]
     #[arg(long, value_name = "NAME")]
     source: Option<String>,
 
-    /// The field that gets the entity
+    /// The field in which to put each reading's entity
     #[arg(long, env = "PORTENT_KEY_FIELD", value_name = "NAME", default_value = "entity")]
     key_field: String,
 }

@@ -32,32 +32,32 @@ pub(crate) struct ModelsArgs {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Show how well each rule has been forecast
+    /// Show how accurate the forecasts of each rule have been
     Scorecards {
-        /// Only those of the rules in this set
+        /// Show only the scorecards of this rule set
         #[arg(long, value_name = "SET")]
         rule_set: Option<String>,
 
-        /// Only this rule's
+        /// Show only the scorecard of this rule
         #[arg(long)]
         rule: Option<String>,
 
-        /// How to print them
+        /// The output format
         #[arg(long, value_enum, default_value_t = Format::Table)]
         format: Format,
     },
-    /// Write what has been learned of a set's rules to a file
+    /// Write a rule set's forecast models to a file
     Export {
-        /// The rule set
+        /// The name of the rule set
         set: String,
-        /// The file to write
+        /// The file to write the models to
         file: PathBuf,
     },
-    /// Replace what has been learned of a set's rules, from an export or `run --save-models`
+    /// Replace a rule set's forecast models with those from `export` or `run --save-models`
     Import {
-        /// The rule set
+        /// The name of the rule set
         set: String,
-        /// The file to read
+        /// The file to read the models from
         file: PathBuf,
     },
 }

@@ -1,5 +1,4 @@
-//! The pipeline of `portent run`: the engine, the forecaster and the alarms, with counts of their
-//! results.
+//! The pipeline of `portent run`: the engine, the forecaster, the alarms, and result counts.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -17,13 +16,13 @@ use portent_proto::r#match::v1::Match;
 
 use crate::report::{Body, Line, printable, timestamp};
 
+/// Runs batches of events through the rules, and prints and counts the results.
 pub(crate) struct Pipeline<'p> {
     pub(crate) program: &'p Program,
     pub(crate) engine: Engine,
     pub(crate) forecaster: Option<Forecaster>,
     /// Derives alarms from the matches. `None` without `--alarms`.
     alarms: Option<AlarmRun<AlarmDetail>>,
-    /// How many events have been processed.
     pub(crate) events: u64,
     /// The number of matches, by the rule's index.
     pub(crate) matches: Vec<u64>,

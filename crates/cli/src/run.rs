@@ -26,11 +26,11 @@ pub(crate) struct RunArgs {
     #[command(flatten)]
     input: InputArgs,
 
-    /// How to print results
+    /// The output format
     #[arg(long, value_enum, default_value_t = Format::Table)]
     format: Format,
 
-    /// Give one of the rules' variables another value; may be repeated
+    /// Override the value of a variable in the rules; may be repeated
     #[arg(long = "set", value_name = "NAME=VALUE", value_parser = parse_setting)]
     settings: Vec<(String, String)>,
 
@@ -42,32 +42,33 @@ pub(crate) struct RunArgs {
     #[arg(long, value_enum, default_value_t = Forecasts::First, help_heading = "Forecasts")]
     forecasts: Forecasts,
 
-    /// The threshold for every rule [default: the rule's @anticipate, or 0.5]
+    /// The probability at which a forecast becomes a prediction, for every rule [default: the
+    /// rule's @anticipate, or 0.5]
     #[arg(long, value_name = "P", value_parser = parse_probability, help_heading = "Forecasts")]
     min_probability: Option<f64>,
 
-    /// Have every rule's threshold follow this precision
+    /// Adapt every rule's probability threshold so that this fraction of its predictions come true
     #[arg(long, value_name = "P", value_parser = parse_probability, help_heading = "Forecasts")]
     #[arg(conflicts_with = "min_probability")]
     precision: Option<f64>,
 
-    /// Start from the models in this file
+    /// Start with the forecast models in this file
     #[arg(long, value_name = "FILE", help_heading = "Forecasts")]
     load_models: Option<PathBuf>,
 
-    /// Write what has been learned to this file at the end
+    /// Write the learned forecast models to this file at the end
     #[arg(long, value_name = "FILE", help_heading = "Forecasts")]
     save_models: Option<PathBuf>,
 
-    /// End with each rule's whole scorecard: its calibration and its graph too
+    /// Finish by printing each rule's full forecast scorecard, with calibration and state graph
     #[arg(long, help_heading = "Forecasts")]
     scorecards: bool,
 
-    /// How probabilities are learned
+    /// The kind of model that estimates the probabilities
     #[arg(long, value_enum, default_value_t = Model::Learned, help_heading = "Forecasts")]
     model: Model,
 
-    /// With 2 or more, the input is read beside the rules [default: the number of cores]
+    /// With 2 or more threads, input is read in parallel with the rules [default: the core count]
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
 }
@@ -75,9 +76,9 @@ pub(crate) struct RunArgs {
 // The values of `--model`: how the forecaster learns probabilities.
 #[derive(Clone, Copy, ValueEnum)]
 enum Model {
-    /// From the time left, the events' fields and the trends
+    /// Learn from an attempt's remaining time, its events' fields and the trends of values
     Learned,
-    /// The anticipation paper's counts, repaired
+    /// Use the fraction of earlier attempts in the same state that went on to fire
     Paper,
 }
 

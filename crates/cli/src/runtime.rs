@@ -1,4 +1,4 @@
-//! The async runtime and the signals, for commands that talk to other processes.
+//! The Tokio runtime and the shutdown signals, for commands that talk to other processes.
 
 use anyhow::Context;
 use tokio::signal::unix::{SignalKind, signal};

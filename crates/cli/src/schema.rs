@@ -1,5 +1,4 @@
-//! `portent schema`: infers `create schema` statements from a file's events, to help write a first
-//! rule.
+//! `portent schema`: infers `create schema` statements from a file's events.
 
 use std::collections::BTreeSet;
 use std::io::{self, Write};

@@ -1,4 +1,4 @@
-//! `portent serve`: one or more of the services, on NATS.
+//! `portent serve`: runs one or more of the services, connected to NATS.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -24,7 +24,7 @@ pub(crate) struct ServeArgs {
     #[arg(required = true, value_name = "COMPONENT")]
     pub(crate) components: Vec<Component>,
 
-    /// Let a partition start afresh if its checkpoint cannot be restored
+    /// Let a partition start with empty state if its checkpoint cannot be restored
     #[arg(long, env = "PORTENT_ACCEPT_GAPS")]
     accept_gaps: bool,
 
@@ -56,16 +56,16 @@ pub(crate) struct ServeArgs {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Fixed at the first start")]
 struct InstallationArgs {
-    /// The field that names an event's entity, such as the vehicle
+    /// The field that names each event's entity, such as `vehicle`
     #[arg(long, env = "PORTENT_KEY_FIELD", value_name = "NAME")]
     key_field: Option<String>,
 
-    /// The most replicas that a service can use [default: 16]
+    /// The number of partitions, which limits how many replicas can share the work [default: 16]
     #[arg(long, env = "PORTENT_PARTITIONS", value_name = "N")]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=256))]
     partitions: Option<u32>,
 
-    /// `replay` runs history through the services as `portent run` would [default: live]
+    /// The clock mode; `replay` processes recorded events as `portent run` does [default: live]
     #[arg(long, env = "PORTENT_CLOCK", value_parser = ["live", "replay"])]
     clock: Option<String>,
 }
@@ -73,7 +73,7 @@ struct InstallationArgs {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Telemetry")]
 struct TelemetryArgs {
-    /// Where to serve /healthz, /readyz and /metrics
+    /// The address on which to serve /healthz, /readyz and /metrics
     #[arg(long, env = "PORTENT_OPS_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:0")]
     ops_listen: SocketAddr,
 
@@ -81,7 +81,7 @@ struct TelemetryArgs {
     #[arg(long, env = "PORTENT_OTLP_ENDPOINT", value_name = "URL")]
     otlp_endpoint: Option<String>,
 
-    /// error, warn, info or debug
+    /// The least severe level to log: error, warn, info or debug
     #[arg(long, env = "PORTENT_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
     log_level: tracing::Level,
 }
@@ -156,8 +156,7 @@ async fn run(args: &ServeArgs, telemetry: &Telemetry) -> anyhow::Result<()> {
     health.mark_unready("start", "waiting for NATS");
     let gate = AccessGate::open(&args.access, &health)?;
     let listener = gate.listen("ops", args.telemetry.ops_listen).await?;
-    // Require a token for the metrics only. The health routes stay open, since Kubernetes's probes
-    // send none.
+    // Require a token only for the metrics: Kubernetes's probes send none to the health routes.
     let routes = health.routes().merge(gate.guard(telemetry.routes(), |_| Role::Metrics));
     tokio::spawn(axum::serve(listener, routes).into_future());
     tokio::spawn(args.nats.certificates(&health)?.watch());

@@ -22,17 +22,17 @@ pub(crate) const MAX_TRUCKS: i64 = 100_000;
 
 #[derive(clap::Args)]
 pub(crate) struct SimulateArgs {
-    /// What befalls the trucks
+    /// The scenario, which decides what incidents happen to the trucks
     #[arg(long, value_name = "S", value_parser = scenario_parser())]
     #[arg(default_value = Scenario::default().name())]
     scenario: Scenario,
 
-    /// How many trucks there are
+    /// The number of simulated trucks
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MAX_TRUCKS))]
     #[arg(default_value_t = FleetOptions::default().trucks)]
     trucks: u32,
 
-    /// The same seed gives the same events
+    /// The random seed; the same seed gives the same events
     #[arg(long, value_name = "S", default_value_t = FleetOptions::default().seed)]
     seed: u64,
 
@@ -40,11 +40,11 @@ pub(crate) struct SimulateArgs {
     #[arg(long, value_name = "D", value_parser = parse_duration, default_value = "30min")]
     duration: Duration,
 
-    /// Write what really happened to this CSV file: start,end,vehicle,kind
+    /// Write the simulated incidents to this CSV file of labels: start,end,vehicle,kind
     #[arg(long, value_name = "FILE")]
     labels: Option<PathBuf>,
 
-    /// Send the events to ingest as they happen, instead of printing them
+    /// Send the events to ingest at this URL as they happen, instead of printing them
     #[arg(long, value_name = "URL")]
     to: Option<IngestAddress>,
 
@@ -52,7 +52,7 @@ pub(crate) struct SimulateArgs {
     #[arg(long, value_name = "N", value_parser = parse_speed, default_value = "1", requires = "to")]
     speed: f64,
 
-    /// When the fleet sets out [default: 2025-03-03T07:00:00Z, or with --to so that it ends by now]
+    /// The simulated start time [default: 2025-03-03T07:00:00Z; with --to, so as not to outrun now]
     #[arg(long, value_name = "TIME")]
     start: Option<jiff::Timestamp>,
 
@@ -166,7 +166,7 @@ fn write_events(out: &mut impl Write, fleet: &Fleet, batch: &Batch) -> io::Resul
     Ok(())
 }
 
-/// An event as one object: `type`, `time`, then its fields.
+/// An event that serialises as one flat JSON object: `type`, `time`, then its fields.
 struct FlatEvent<'a> {
     schema: &'a Schema,
     time: Timestamp,

@@ -26,34 +26,35 @@ use crate::runtime::block_on;
 #[derive(clap::Args)]
 #[command(mut_arg("events", |events| events.required(false).requires("rules")))]
 pub(crate) struct WhyArgs {
-    /// The rule's name
+    /// The name of the rule to ask about
     #[arg(long)]
     rule: String,
 
-    /// The truck, machine or case, or a value of the rule's own key [default: all]
+    /// The entity to ask about, or a value of the rule's own key, such as a road [default: all]
     #[arg(long)]
     entity: Option<String>,
 
-    /// The moment: 2026-03-01T08:00:00Z, epoch milliseconds, or 2h (ago) [default: the last event]
+    /// The event time to ask about: 2026-03-01T08:00:00Z, epoch milliseconds, or 2h (ago) [default:
+    /// the time of the last event]
     #[arg(long, value_name = "TIME", value_parser = parse_time, allow_negative_numbers = true)]
     at: Option<i64>,
 
-    /// How to print the answer
+    /// The output format
     #[arg(long, value_enum, default_value_t = Format::Table)]
     format: Format,
 
-    /// The set that has the rule, if several do or it is a shadow
+    /// The rule set that has the rule; needed if several sets have it, or the set is a shadow
     #[arg(long, value_name = "SET", conflicts_with = "rules")]
     rule_set: Option<String>,
 
     #[command(flatten)]
     server: Server,
 
-    /// Ask about this rule file and --events, rather than the services
+    /// Run this rule file over --events, instead of asking the services
     #[arg(long, value_name = "FILE", requires = "events")]
     rules: Option<PathBuf>,
 
-    /// Give one of that file's variables another value; may be repeated
+    /// Override the value of a variable in --rules; may be repeated
     #[arg(long = "set", value_name = "NAME=VALUE", value_parser = parse_setting, requires = "rules")]
     settings: Vec<(String, String)>,
 

@@ -12,8 +12,7 @@ use crate::harness::command;
 /// About how many events a simulated truck gives in a second.
 const EVENTS_PER_TRUCK_SECOND: f64 = 6.5;
 
-/// The most trucks that the simulator allows. To reach a higher rate, each truck's readings are
-/// sent faster.
+/// The most trucks that the simulator allows. For a higher rate, each truck sends faster.
 const MAX_TRUCKS: usize = 100_000;
 
 const TIME_KEY: &[u8] = b"\"time\":";
@@ -23,7 +22,7 @@ pub(crate) const TIME_DIGITS: usize = 13;
 /// Simulated readings as JSON lines, and how many of them have been sent.
 pub(crate) struct Load {
     text: Vec<u8>,
-    /// For each line, the offsets in `text` of its time and of its end.
+    /// For each line, the byte offsets in `text` of its `time` value and of its end.
     lines: Vec<(usize, usize)>,
     pub(crate) trucks: usize,
     sent: usize,

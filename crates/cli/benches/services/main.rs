@@ -39,7 +39,7 @@ const HANDOVER_SECONDS: usize = 14;
 /// How long the services are measured without load.
 const IDLE: Duration = Duration::from_secs(20);
 
-/// The stream size to allow for each reading per second of load. It holds about 90 s of readings.
+/// The stream bytes to allow per reading per second of load: enough for about 90 s of readings.
 const STREAM_BYTES_PER_READING_RATE: usize = 4 << 10;
 
 fn main() {
@@ -177,8 +177,7 @@ fn readings_matched(deployment: &Deployment) -> f64 {
     deployment.first("matcher").metric("portent_processed_total", "stage=\"matcher\"")
 }
 
-/// Signals one matcher replica, and measures how long the other takes to restore all of its
-/// partitions.
+/// Signals one matcher replica, and measures how long the other takes to restore its partitions.
 fn time_to_resume(deployment: &mut Deployment, signal: Signal) -> Duration {
     let mut leaving = deployment.remove("matcher");
     let held = leaving.metric("portent_partitions", "stage=\"matcher") as usize;

@@ -26,15 +26,15 @@ pub(crate) struct AlarmsArgs {
     #[command(flatten)]
     query: Query,
 
-    /// Only those that are not closed
+    /// List only the alarms that are not closed
     #[arg(long)]
     open: bool,
 
-    /// Show the conditions and readings behind each; JSON always has them
+    /// Show the conditions and readings behind each alarm; JSON output always has them
     #[arg(long, global = true)]
     evidence: bool,
 
-    /// How to print them
+    /// The output format
     #[arg(long, value_enum, default_value_t = Format::Table, global = true)]
     format: Format,
 
@@ -44,35 +44,35 @@ pub(crate) struct AlarmsArgs {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// List every update of alarms, last stored first
+    /// List the audit trail: every update of every alarm, most recently stored first
     Trail {
-        /// Only this alarm's
+        /// List only the updates of the alarm with this id
         id: Option<String>,
         #[command(flatten)]
         query: Query,
     },
-    /// Say that alarms have been seen
+    /// Acknowledge alarms, to record that an operator has seen them
     #[command(visible_alias = "acknowledge")]
     Ack(Targets),
-    /// Silence alarms, and their conditions' returns, until a time
+    /// Silence alarms for a time, even if their conditions end and come back meanwhile
     #[command(group = clap::ArgGroup::new("end").required(true))]
     Shelve {
         #[command(flatten)]
         targets: Targets,
-        /// For this long, such as 2h
+        /// How long to shelve the alarms for, such as 2h
         #[arg(long = "for", value_name = "D", value_parser = parse_duration, group = "end")]
         length: Option<Duration>,
-        /// Until this time, such as 2026-03-01T08:00:00Z
+        /// When the shelving ends, such as 2026-03-01T08:00:00Z
         #[arg(long, value_name = "TIME", value_parser = parse_time, group = "end")]
         until: Option<i64>,
     },
-    /// End alarms' shelves now
+    /// End the shelving of alarms now
     Unshelve(Targets),
-    /// Close alarms, such as those whose clearing match will never come
+    /// Close alarms by hand, such as those that wait for a clearing match that will never come
     Clear(Targets),
-    /// Send a destination the updates that were given up
+    /// Resend the alarm updates whose delivery to a destination was abandoned
     Resend {
-        /// Its name, as `portent status` gives it
+        /// The destination's name, as `portent status` shows it
         destination: String,
     },
 }
@@ -83,23 +83,23 @@ struct Query {
     #[command(flatten)]
     time: TimeRange,
 
-    /// Only this entity's
+    /// List only the alarms of this entity
     #[arg(long)]
     entity: Option<String>,
 
-    /// Only those of the rules in this set
+    /// List only the alarms of this rule set
     #[arg(long, value_name = "SET")]
     rule_set: Option<String>,
 
-    /// Only this rule's
+    /// List only the alarms of this rule
     #[arg(long)]
     rule: Option<String>,
 
-    /// Only this sensor's
+    /// List only the alarms of this sensor
     #[arg(long, value_name = "MAC")]
     sensor: Option<String>,
 
-    /// Only those of this level or above
+    /// List only the alarms of this severity level or above
     #[arg(long, value_name = "LEVEL", default_value_t = 0)]
     #[arg(value_parser = clap::value_parser!(u32).range(0..=6))]
     min_level: u32,
@@ -111,15 +111,15 @@ struct Query {
 // The alarms that an operator acts on, and what to record in the audit trail.
 #[derive(clap::Args)]
 struct Targets {
-    /// The alarms, which are taken in turn until one fails
+    /// The ids of the alarms; they are handled in order, stopping at the first failure
     #[arg(required = true, value_name = "ID")]
     ids: Vec<String>,
 
-    /// Who you are, for the audit trail [default: $USER]
+    /// The operator's name to record in the audit trail [default: $USER]
     #[arg(long, env = "PORTENT_OPERATOR", value_name = "NAME")]
     operator: Option<String>,
 
-    /// Why, for the audit trail
+    /// A note to record in the audit trail
     #[arg(long, value_name = "TEXT")]
     note: Option<String>,
 }
@@ -186,7 +186,7 @@ impl AlarmsArgs {
         Ok(())
     }
 
-    /// Asks for the updates whose delivery to `destination` was given up to be sent again.
+    /// Asks the console to resend the updates whose delivery to `destination` was abandoned.
     async fn resend(&self, destination: &str) -> anyhow::Result<()> {
         let request = ResendAlarmsRequest { destination: destination.to_owned() };
         let mut client = self.server.connect().await?;

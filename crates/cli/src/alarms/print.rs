@@ -1,4 +1,4 @@
-//! Alarms and their updates, as a table or as JSON lines.
+//! Prints alarms and their updates, as a table or as JSON lines.
 
 use std::io::{BufWriter, Write};
 

@@ -19,11 +19,11 @@ pub(crate) struct ExplainArgs {
     /// The rule file
     rules: PathBuf,
 
-    /// The services' key field [default: the field that most rules are keyed on]
+    /// The --key-field that the services run with [default: the field most rules are keyed on]
     #[arg(long, env = "PORTENT_KEY_FIELD", value_name = "NAME")]
     key_field: Option<String>,
 
-    /// Also print each rule's logical plan, and the physical plan that the services run it by
+    /// Also print each rule's logical plan, and the physical plan that the services use for it
     #[arg(long)]
     plan: bool,
 }
@@ -37,7 +37,7 @@ pub(crate) fn explain(args: &ExplainArgs) -> anyhow::Result<()> {
     {
         eprintln!("This takes the services to run with --key-field {}.\n", printable(&field));
         options.key_field = Some(field);
-        // `rules::load` has printed the diagnostics already.
+        // Compile again with that key field, without printing the diagnostics a second time.
         let keyed = portent_epl::compile(&rules::read(&args.rules)?, &options);
         program = keyed.program.unwrap_or(program);
     }

@@ -1,4 +1,4 @@
-//! A rule's logical and physical plans, for `portent explain --plan`.
+//! Prints a rule's logical and physical plans, for `portent explain --plan`.
 
 use std::borrow::Cow;
 use std::io::{self, Write};
@@ -8,6 +8,7 @@ use portent_plan::{PredictionRole, Program};
 
 use crate::report::printable;
 
+/// Writes the logical and physical plans of the rule with the index `rule`.
 pub(super) fn write(program: &Program, rule: usize, out: &mut impl Write) -> io::Result<()> {
     // Plan with progress reports, as the matcher does for forecasts, since they affect the physical
     // plan. The exception is a rule that reads predictions, which the predictor runs without them.

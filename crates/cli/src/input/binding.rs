@@ -31,22 +31,22 @@ pub(super) struct Binding {
     /// A buffer for the resulting events.
     batch: Batch,
     unknown_sensors: Vec<UnknownSensor>,
-    report: FaultReporter,
+    reporter: FaultReporter,
 }
 
 impl Binding {
-    pub(super) fn new(catalog: Catalog, schemas: &Schemas, report: FaultReporter) -> Self {
+    pub(super) fn new(catalog: Catalog, schemas: &Schemas, reporter: FaultReporter) -> Self {
         let mut binder = Binder::for_whole_input(schemas);
         binder.set_attributes(Arc::new(catalog.attributes(|_| true)));
         let (observations, batch, unknown_sensors) = Default::default();
         let enricher = Enricher::new(Arc::new(catalog));
-        Self { enricher, binder, observations, batch, unknown_sensors, report }
+        Self { enricher, binder, observations, batch, unknown_sensors, reporter }
     }
 
     /// Converts a batch of readings to events. A reading that does not fit its schema is reported
     /// on standard error, and only advances the clock.
     pub(super) fn bind(&mut self, readings: &Readings) -> &Batch {
-        let Self { enricher, binder, observations, batch, unknown_sensors, report } = self;
+        let Self { enricher, binder, observations, batch, unknown_sensors, reporter } = self;
         observations.clear();
         batch.clear();
         enricher.apply(readings, observations, unknown_sensors);
@@ -55,10 +55,10 @@ impl Binding {
                 printable(format!("at {} {}", timestamp(reading.time), reading.entity).trim_end())
             };
             if let Err(mismatch) = binder.bind_into(reading, values, batch) {
-                report.report_fault(&place(), &mismatch.to_string(), true);
+                reporter.report_fault(&place(), &mismatch.to_string(), true);
             }
             for bad in binder.bad_values().iter().filter(|bad| !bad.is_marker) {
-                report.report_fault(&place(), &message_with_flag_hint(&bad.problem), false);
+                reporter.report_fault(&place(), &message_with_flag_hint(&bad.problem), false);
             }
         }
         binder
@@ -72,7 +72,7 @@ impl Binding {
     /// converting it to events.
     pub(super) fn add_to(self, read: InputSummary) -> InputSummary {
         InputSummary {
-            skipped_lines: read.skipped_lines + self.report.skipped_lines,
+            skipped_lines: read.skipped_lines + self.reporter.skipped_lines,
             stats: self.binder.stats().clone(),
             unknown_sensors: self.unknown_sensors,
             absences: read.absences,

@@ -20,14 +20,13 @@ pub(crate) struct InputSummary {
     pub(super) skipped_lines: u64,
     pub(super) stats: InputStats,
     pub(super) unknown_sensors: Vec<UnknownSensor>,
-    /// Warnings about types and fields that the rules or the mapping read, but that never occurred
-    /// in the input.
+    /// Warnings about types and fields that the rules or the mapping read, but the input never had.
     pub(super) absences: Vec<String>,
 }
 
 /// Prints the input's faults as they come.
 pub(super) struct FaultReporter {
-    /// The input's name, as messages give it.
+    /// The name by which messages refer to the input.
     pub(super) name: String,
     /// How many bad lines and bad values there have been.
     faults: u64,
@@ -58,7 +57,7 @@ pub(crate) fn message_with_flag_hint(problem: &Problem) -> String {
 }
 
 impl InputSummary {
-    /// How many lines and values could not be read. Any at all should make the exit status 1.
+    /// How many lines and values could not be read. If not zero, the exit status should be 1.
     pub(crate) fn fault_count(&self) -> u64 {
         self.skipped_lines + self.stats.bad_values().map(|values| values.mistakes).sum::<u64>()
     }
@@ -102,8 +101,8 @@ impl FaultReporter {
         Self { name, faults: 0, skipped_lines: 0 }
     }
 
-    /// Counts a fault, and prints it unless too many have been. `is_skipped` says that the whole
-    /// line was dropped; otherwise one value was read as null.
+    /// Counts a fault, and prints it unless [`MAX_FAULTS_SHOWN`] have been printed. `is_skipped`
+    /// says that the whole line was dropped; otherwise one value was read as null.
     pub(super) fn report_fault(&mut self, place: &str, fault: &str, is_skipped: bool) {
         if self.faults < MAX_FAULTS_SHOWN {
             eprintln!("{place}: {fault}{}", if is_skipped { "" } else { " (read as null)" });

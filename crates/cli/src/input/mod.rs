@@ -24,23 +24,22 @@ pub(crate) use self::faults::{InputSummary, message_with_flag_hint};
 use self::progress::InputProgress;
 use self::read_loop::{BatchReader, ReadLoop, ReadOutput};
 
-// Where the events are, and how to read them. (Not a doc comment, which would replace the command's
-// own help.)
+// The flags that name an events file and say how to read it.
 #[derive(Clone, Debug, clap::Args)]
 pub(crate) struct InputArgs {
-    /// The events: JSON, CSV, line protocol or Parquet; `-` is standard input
+    /// The events file, in JSON, CSV, line protocol or Parquet; `-` is standard input
     #[arg(long, value_name = "FILE")]
     pub(crate) events: PathBuf,
 
-    /// The column that holds the time [default: `time`, or the one plain time column]
+    /// The column that holds the time [default: `time`, or the only one with a name like `ts`]
     #[arg(long, value_name = "NAME", help_heading = "Input")]
     time_field: Option<String>,
 
-    /// The unit of times that are numbers [default: as the column's name says, or ms]
+    /// The unit of numeric times [default: the unit in the column's name, or ms]
     #[arg(long, value_name = "d|h|min|s|ms|us|ns", help_heading = "Input")]
     time_unit: Option<TimeUnit>,
 
-    /// The zone of times without an offset, such as Europe/Stockholm or +01:00 [default: UTC]
+    /// The zone of times that have no offset, such as Europe/Stockholm or +01:00 [default: UTC]
     #[arg(long, value_name = "ZONE", allow_hyphen_values = true, help_heading = "Input")]
     time_zone: Option<TimeZone>,
 
@@ -48,39 +47,39 @@ pub(crate) struct InputArgs {
     #[arg(long, value_name = "NAME", help_heading = "Input")]
     type_field: Option<String>,
 
-    /// The field that names the entity, such as the vehicle
+    /// The field that names each event's entity, such as `vehicle`
     #[arg(long, value_name = "NAME", help_heading = "Input")]
     pub(crate) key_field: Option<String>,
 
-    /// How to read a file of devices' own messages
+    /// A mapping file, with which to read --events as devices' own messages
     #[arg(long, value_name = "FILE", help_heading = "Input")]
     mapping: Option<PathBuf>,
 
-    /// The source of the mapping that reads it [default: the only one]
+    /// Which of the mapping's sources to read the file with [default: the only one]
     #[arg(long, value_name = "NAME", requires = "mapping", help_heading = "Input")]
     source: Option<String>,
 
-    /// A catalog of sensors and of entities' attributes
+    /// A catalog file of sensors and entity attributes, to apply to the events
     #[arg(long, value_name = "FILE", help_heading = "Input")]
     pub(crate) catalog: Option<PathBuf>,
 
-    /// Read the whole input and put it in time order first
+    /// Read the whole input and sort it by time before processing it
     #[arg(long, help_heading = "Input")]
     sort: bool,
 
-    /// Which part of 03/04/2024 or 24/06/14 comes first, if the data do not tell
+    /// The order of day, month and year in dates like 03/04/2024, if the data leave it ambiguous
     #[arg(long, value_name = "dmy|mdy|ymd", help_heading = "Input")]
     date_order: Option<DateOrder>,
 
-    /// The decimal mark, if the data do not tell what 1,234 or 1.234 is
+    /// The decimal mark in numbers like 1,234 or 1.234, if the data leave it ambiguous
     #[arg(long, value_name = "comma|point", help_heading = "Input")]
     decimal: Option<DecimalMark>,
 
-    /// Which pass of the hour that repeats in autumn is meant, if the order does not tell
+    /// Which occurrence an ambiguous local time means, in the hour repeated as summer time ends
     #[arg(long, value_name = "first|second", help_heading = "Input")]
     repeated_hour: Option<RepeatedHour>,
 
-    // Set by `ignore_order`, and not by a flag.
+    // Whether events may come in any order. Set by `ignore_order`, and not by a flag.
     #[arg(skip)]
     ignores_order: bool,
 }
@@ -152,7 +151,6 @@ impl InputArgs {
         options
     }
 
-    /// Whether `--mapping` was given.
     pub(crate) fn is_mapped(&self) -> bool {
         self.mapping.is_some()
     }
@@ -207,7 +205,7 @@ impl InputArgs {
         self.events == Path::new("-")
     }
 
-    /// The input's name, as messages give it.
+    /// The name by which messages refer to the input.
     fn name(&self) -> String {
         if self.is_standard_input() {
             "<stdin>".to_owned()
@@ -223,6 +221,7 @@ impl InputArgs {
         options
     }
 
+    /// The reader's options, as the flags set them.
     pub(crate) fn options(&self) -> ReadOptions {
         let mut options = ReadOptions::default();
         options.time_field = self.time_field.clone();

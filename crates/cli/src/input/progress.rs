@@ -11,12 +11,11 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 /// The bar appears only after this long, so short runs show none.
 const REVEAL_DELAY: Duration = Duration::from_secs(1);
 
-/// A progress bar. It counts the bytes read from the source, so it is also right for a compressed
-/// file.
+/// A progress bar. It counts the source's bytes, so it is also right for a compressed file.
 pub(super) struct InputProgress {
     bar: ProgressBar,
     bytes_read: Arc<AtomicU64>,
-    /// Whether the bar is still to be revealed.
+    /// Whether the bar is still hidden, waiting for [`REVEAL_DELAY`] to pass.
     is_pending: Cell<bool>,
     output_is_terminal: bool,
 }

@@ -112,8 +112,7 @@ impl<R: BatchReader> ReadLoop<R> {
 
         for output in full {
             consume(&output)?;
-            // Return the buffers to the reader thread. This fails only once that thread has
-            // finished.
+            // Return the buffers for reuse. This fails only if the reader thread has finished.
             let _ = send_used.send(output);
         }
         let outcome = reader_thread.join().unwrap_or_else(|payload| panic::resume_unwind(payload));
@@ -144,7 +143,7 @@ impl<R: BatchReader> ReadLoop<R> {
 }
 
 impl<B> ReadOutput<B> {
-    /// Reports the remarks and the bad lines.
+    /// Passes the remarks and the bad lines to `reporter`, which prints them.
     pub(super) fn report(&self, reporter: &mut FaultReporter) {
         for (line, remark) in &self.remarks {
             eprintln!("{}: {remark}", reporter.place(*line));

@@ -30,7 +30,7 @@ pub(crate) struct CatalogArgs {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Make a file the new version of the catalog, and wait until every partition uses it
+    /// Deploy a file as the catalog's next version, and wait until every partition uses it
     Apply {
         /// The catalog file
         file: PathBuf,
@@ -44,12 +44,12 @@ enum Action {
     },
     /// Add the entities and sensors of a CSV file to the catalog
     Import {
-        /// The CSV file
+        /// The CSV file of entities and sensors
         file: PathBuf,
         /// The column that names the entity
         #[arg(long, value_name = "NAME", default_value = "entity")]
         entity_column: String,
-        /// Add them to this catalog file instead, and print the result
+        /// Merge the CSV into this catalog file and print the result, without deploying it
         #[arg(long, value_name = "FILE")]
         base: Option<PathBuf>,
         #[command(flatten)]
@@ -57,23 +57,23 @@ enum Action {
     },
     /// Print the catalog
     Show {
-        /// [default: the present one]
+        /// The version to print [default: the current one]
         version: Option<NonZeroU64>,
     },
-    /// List its versions, newest first
+    /// List the catalog's versions, newest first
     History(HistoryArgs),
-    /// Make a new version with the text of an old one
+    /// Deploy the text of an earlier version as the catalog's next version
     Rollback {
-        /// [default: the one before the present one]
+        /// The version to return to [default: the one before the current one]
         version: Option<NonZeroU64>,
         #[command(flatten)]
         change: ChangeArgs,
     },
-    /// List the sensors that have sent readings and that the catalog lacks
+    /// List the sensors that have sent readings but are not in the catalog
     Unknown {
         #[command(flatten)]
         paging: Paging,
-        /// How to print them
+        /// The output format
         #[arg(long, value_enum, default_value_t = Format::Table)]
         format: Format,
     },

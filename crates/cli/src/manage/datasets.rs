@@ -1,4 +1,4 @@
-//! `portent datasets`: captured or uploaded events, and their labels.
+//! `portent datasets`: manages data sets, the captured or uploaded events and labels for tuning.
 
 use std::fs;
 use std::io::{self, Read};
@@ -28,49 +28,49 @@ pub(crate) struct DatasetsArgs {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Copy a range of the stored events, as the rules have seen them
+    /// Create a data set from a time range of the installation's stored events
     Capture {
-        /// What to call the data set
+        /// The name of the new data set
         name: String,
         #[command(flatten)]
         time: TimeRange,
-        /// Only this entity's events; may be repeated
+        /// Capture only the events of this entity; may be repeated
         #[arg(long = "entity", value_name = "NAME")]
         entities: Vec<String>,
-        /// Only events of this type; may be repeated
+        /// Capture only the events of this type; may be repeated
         #[arg(long = "type", value_name = "NAME")]
         types: Vec<String>,
     },
-    /// Make a data set of a file of events
+    /// Create a data set from a file of events
     Upload {
-        /// What to call the data set
+        /// The name of the new data set
         name: String,
         #[command(flatten)]
         file: FileArgs,
-        /// Leave out the lines that cannot be read, rather than refuse the file
+        /// Skip the lines that cannot be read, instead of rejecting the file
         #[arg(long)]
         skip_bad_lines: bool,
     },
     /// Add the labels of a CSV file to a data set
     Label {
-        /// The data set
+        /// The name of the data set
         name: String,
         #[command(flatten)]
         file: FileArgs,
-        /// Remove the labels that it has first
+        /// Remove the data set's existing labels first
         #[arg(long)]
         replace: bool,
     },
     /// List a data set's labels
     Labels {
-        /// The data set
+        /// The name of the data set
         name: String,
     },
     /// List the data sets
     List,
     /// Remove a data set with its labels
     Remove {
-        /// The data set
+        /// The name of the data set
         name: String,
     },
 }
@@ -78,18 +78,18 @@ enum Action {
 // A file to upload, and the flags that say how to read it.
 #[derive(clap::Args)]
 struct FileArgs {
-    /// As for `portent tune`, and at most 32 MiB; it may be gzipped
+    /// The file to upload, in a format that `portent tune` reads; at most 32 MiB, may be gzipped
     file: PathBuf,
 
-    /// The column that holds the time [default: `time`, or the one plain time column]
+    /// The column that holds the time [default: `time`, or the only one with a name like `ts`]
     #[arg(long, value_name = "NAME")]
     time_field: Option<String>,
 
-    /// The unit of times that are numbers [default: as the column's name says, or ms]
+    /// The unit of numeric times [default: the unit in the column's name, or ms]
     #[arg(long, value_name = "d|h|min|s|ms|us|ns", value_parser = validate_as::<TimeUnit>)]
     time_unit: Option<String>,
 
-    /// The zone of times without an offset [default: UTC]
+    /// The zone of times that have no offset, such as Europe/Stockholm or +01:00 [default: UTC]
     #[arg(long, value_name = "ZONE", allow_hyphen_values = true)]
     #[arg(value_parser = validate_as::<TimeZone>)]
     time_zone: Option<String>,
@@ -98,15 +98,15 @@ struct FileArgs {
     #[arg(long, value_name = "NAME")]
     type_field: Option<String>,
 
-    /// Which part of 03/04/2024 or 24/06/14 comes first, if the file does not tell
+    /// The order of day, month and year in dates like 03/04/2024, if the file leaves it ambiguous
     #[arg(long, value_name = "dmy|mdy|ymd", value_parser = validate_as::<DateOrder>)]
     date_order: Option<String>,
 
-    /// The decimal mark, if the file does not tell what 1,234 or 1.234 is
+    /// The decimal mark in numbers like 1,234 or 1.234, if the file leaves it ambiguous
     #[arg(long, value_name = "comma|point", value_parser = validate_as::<DecimalMark>)]
     decimal: Option<String>,
 
-    /// Which pass of the hour that repeats in autumn is meant, if the order does not tell
+    /// Which occurrence an ambiguous local time means, in the hour repeated as summer time ends
     #[arg(long, value_name = "first|second", value_parser = validate_as::<RepeatedHour>)]
     repeated_hour: Option<String>,
 }
@@ -170,8 +170,7 @@ pub(crate) async fn datasets(DatasetsArgs { action, server }: DatasetsArgs) -> a
     Ok(table.write(&mut io::stdout(), shown.into_iter().map(cells))?)
 }
 
-/// If the console's error names a file setting that would help, appends that setting's flag to the
-/// message.
+/// Appends to the console's error the flag for any file setting that the error recommends.
 fn add_flag_hint(status: Status) -> Status {
     let field = status.metadata().get(FILE_FIELD_KEY).and_then(|field| field.to_str().ok());
     match field.map(|field| field.replace('_', "-")) {

@@ -1,4 +1,4 @@
-//! `portent jobs`: the optimizer's tuning jobs.
+//! `portent jobs`: starts, follows and promotes the optimizer's tuning jobs.
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -40,7 +40,7 @@ enum Action {
     Show {
         /// The job's number
         number: u64,
-        /// Wait for it to end
+        /// Wait for the job to end
         #[arg(long)]
         wait: bool,
         #[command(flatten)]
@@ -48,20 +48,20 @@ enum Action {
     },
     /// List the jobs, newest first
     List {
-        /// How to print them
+        /// The output format
         #[arg(long, value_enum, default_value_t = Format::Table)]
         format: Format,
     },
-    /// End a job that is queued or running
+    /// Cancel a queued or running job
     Cancel {
         /// The job's number
         number: u64,
     },
-    /// Make a job's tuned rules the next version of their set, or if that follows a file, print it
+    /// Deploy a job's tuned rules as their set's next version; print them if the set is from a file
     Promote {
         /// The job's number
         number: u64,
-        /// Even if they test worse, or the set has changed since
+        /// Promote even if the tuned rules test worse, or the set has changed since the job began
         #[arg(long)]
         force: bool,
         #[command(flatten)]
@@ -71,15 +71,15 @@ enum Action {
 
 #[derive(clap::Args)]
 struct StartArgs {
-    /// The set whose present version is tuned
+    /// The rule set whose current version to tune
     #[arg(long, value_name = "SET")]
     rule_set: String,
 
-    /// The events and labels to tune on
+    /// The data set of events and labels to tune on
     #[arg(long, value_name = "NAME")]
     dataset: String,
 
-    /// Those to test on [default: the latest part of --dataset is held out]
+    /// The data set to test the result on [default: the latest part of --dataset is held out]
     #[arg(long, value_name = "NAME")]
     test_dataset: Option<String>,
 
@@ -99,7 +99,7 @@ struct StartArgs {
 
 #[derive(clap::Args)]
 struct OutputArgs {
-    /// How to print the result
+    /// The output format
     #[arg(long, value_enum, default_value_t = ObjectFormat::Table)]
     format: ObjectFormat,
 

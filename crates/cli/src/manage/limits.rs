@@ -1,4 +1,4 @@
-//! `portent rules status`: the rules that have reached a limit.
+//! `portent rules status`: lists the rules that have reached a limit.
 
 use std::io;
 

@@ -20,7 +20,7 @@ use crate::report::{Columns, Format, printable, timestamp_ms};
 // The flags of every command that stores a new version of a rule set or of the catalog.
 #[derive(clap::Args)]
 struct ChangeArgs {
-    /// Why, for the history
+    /// A note to record with the new version in the history
     #[arg(long, value_name = "TEXT")]
     note: Option<String>,
 
@@ -28,7 +28,7 @@ struct ChangeArgs {
     #[arg(long, value_name = "D", value_parser = parse_duration, default_value = "60s")]
     timeout: Duration,
 
-    /// Return as soon as the version is stored
+    /// Return as soon as the version is stored, without waiting for the partitions to run it
     #[arg(long, conflicts_with = "timeout")]
     no_wait: bool,
 }
@@ -38,7 +38,7 @@ struct HistoryArgs {
     #[command(flatten)]
     paging: Paging,
 
-    /// How to print them
+    /// The output format
     #[arg(long, value_enum, default_value_t = Format::Table)]
     format: Format,
 }
@@ -50,8 +50,7 @@ struct JsonVersion<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     set: Option<&'a str>,
     version: u64,
-    /// The number of the change that made this version, in the log of all changes to rules and the
-    /// catalog.
+    /// The version's position in the log of all changes to rule sets and the catalog.
     change: u64,
     /// When the version was made, in epoch milliseconds.
     time: i64,

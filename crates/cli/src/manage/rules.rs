@@ -27,53 +27,53 @@ pub(crate) struct RulesArgs {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Make a rule file the new version of its set, and wait until every partition runs it
+    /// Deploy a rule file as its set's next version, and wait until every partition runs it
     Apply(ApplyArgs),
-    /// List the sets
+    /// List the rule sets
     List {
-        /// How to print them
+        /// The output format
         #[arg(long, value_enum, default_value_t = Format::Table)]
         format: Format,
     },
-    /// List the rules that have evicted something, or are suspended
+    /// List the rules that have reached a limit, and so have evicted state or are suspended
     Status {
-        /// How to print them
+        /// The output format
         #[arg(long, value_enum, default_value_t = Format::Table)]
         format: Format,
     },
-    /// Start a set's suspended rules afresh
+    /// Restart the suspended rules of a rule set, with empty state
     Resume {
-        /// The set's name
+        /// The name of the rule set
         set: String,
         #[command(flatten)]
         change: ChangeArgs,
     },
-    /// Print a set's rules
+    /// Print the text of a rule set
     Show {
-        /// The set's name
+        /// The name of the rule set
         set: String,
-        /// [default: the present one]
+        /// The version to print [default: the current one]
         version: Option<NonZeroU64>,
     },
-    /// List a set's versions, newest first
+    /// List a rule set's versions, newest first
     History {
-        /// The set's name
+        /// The name of the rule set
         set: String,
         #[command(flatten)]
         history: HistoryArgs,
     },
-    /// Make a new version of a set with the text and variables of an old one
+    /// Deploy the text and variables of an earlier version as a rule set's next version
     Rollback {
-        /// The set's name
+        /// The name of the rule set
         set: String,
-        /// [default: the one before the present one]
+        /// The version to return to [default: the one before the current one]
         version: Option<NonZeroU64>,
         #[command(flatten)]
         change: ChangeArgs,
     },
-    /// Stop a set's rules; its versions are kept
+    /// Stop running a rule set; its versions are kept
     Remove {
-        /// The set's name
+        /// The name of the rule set
         set: String,
         #[command(flatten)]
         change: ChangeArgs,
@@ -85,19 +85,19 @@ struct ApplyArgs {
     /// The rule file
     file: PathBuf,
 
-    /// The set that it replaces [default: the file's name without its ending]
+    /// The rule set to create or replace [default: the file's name without its extension]
     #[arg(long, value_name = "SET")]
     name: Option<String>,
 
-    /// Give one of the rules' variables another value; may be repeated
+    /// Override the value of a variable in the rules; may be repeated
     #[arg(long = "set", value_name = "NAME=VALUE", value_parser = parse_setting)]
     settings: Vec<(String, String)>,
 
-    /// Run it beside the set, as SET:shadow, where it raises no alarms
+    /// Run the file beside the current version as SET:shadow, a draft that raises no alarms
     #[arg(long)]
     shadow: bool,
 
-    /// Change nothing, and say which rules would keep their state
+    /// Deploy nothing, and show which rules would keep their state
     #[arg(long)]
     dry_run: bool,
 

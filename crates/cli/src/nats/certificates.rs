@@ -53,7 +53,7 @@ impl Certificates {
         Ok(Self { servers: servers.collect(), ca, identity: identity.transpose()? })
     }
 
-    /// Repeats the check for ever.
+    /// Runs [`Self::check`] every [`CHECK_INTERVAL`], for ever.
     pub(crate) async fn watch(self) {
         loop {
             self.check().await;

@@ -18,49 +18,50 @@ pub(crate) struct NatsArgs {
     #[arg(long, env = "PORTENT_NATS", value_name = "URL", hide_env_values = true)]
     nats: String,
 
-    /// Keeps installations apart that share a NATS
+    /// The installation's name prefix, which separates installations that share a NATS
     #[arg(long, env = "PORTENT_PREFIX", default_value = "portent")]
     pub(crate) prefix: Prefix,
 
-    /// The JetStream domain that holds the streams, if it is not that of those servers
+    /// The JetStream domain that holds the streams, if it differs from that of the --nats servers
     #[arg(long, env = "PORTENT_NATS_DOMAIN", value_name = "NAME")]
     pub(crate) nats_domain: Option<Domain>,
 
-    /// The certificates to trust instead of the system's; with them, TLS is required
+    /// A PEM file of CA certificates to trust instead of the system's; makes TLS mandatory
     #[arg(long, env = "PORTENT_NATS_CA", value_name = "FILE")]
     nats_ca: Option<PathBuf>,
 
-    /// A user's .creds file
+    /// The .creds file of the NATS user to log in as
     #[arg(long, env = "PORTENT_NATS_CREDS", value_name = "FILE")]
     nats_creds: Option<PathBuf>,
 
-    /// The user to log in as
+    /// The NATS user to log in as
     #[arg(long, env = "PORTENT_NATS_USER", value_name = "NAME", requires = "nats_password")]
     nats_user: Option<String>,
 
-    /// That user's password
+    /// The password of --nats-user
     #[arg(long, env = "PORTENT_NATS_PASSWORD", value_name = "TEXT", hide_env_values = true)]
     #[arg(requires = "nats_user")]
     nats_password: Option<String>,
 
-    /// A client certificate
+    /// A file with the client certificate to present to NATS
     #[arg(long, env = "PORTENT_NATS_CERT", value_name = "FILE", requires = "nats_key")]
     nats_cert: Option<PathBuf>,
 
-    /// Its private key
+    /// A file with the private key of --nats-cert
     #[arg(long, env = "PORTENT_NATS_KEY", value_name = "FILE", requires = "nats_cert")]
     nats_key: Option<PathBuf>,
 }
 
-/// How streams are created.
+/// The flags that size and replicate the streams when they are created.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Fixed at the first start")]
 pub(crate) struct StreamArgs {
-    /// The size limit of the stream of readings; the others are in proportion [default: 1GiB, or a backup's own]
+    /// The size limit of the `readings` stream, with which the other streams' limits scale
+    /// [default: 1GiB, or for `restore` the size in the backup]
     #[arg(long, env = "PORTENT_STREAM_SIZE", value_name = "SIZE")]
     stream_size: Option<ByteSize>,
 
-    /// How many servers hold each stream [default: 3 in a cluster]
+    /// How many NATS servers hold a copy of each stream [default: 3 in a cluster]
     #[arg(long, env = "PORTENT_STREAM_REPLICAS", value_name = "N")]
     #[arg(value_parser = clap::value_parser!(u8).range(1..=5))]
     stream_replicas: Option<u8>,

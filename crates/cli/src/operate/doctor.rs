@@ -22,7 +22,7 @@ const SPARE_CONSUMERS: u64 = 32;
 #[derive(clap::Args)]
 #[command(mut_arg("components", |it| it.required(false).default_value("all").help("The services to check for")))]
 pub(crate) struct DoctorArgs {
-    /// Send no test notification
+    /// Do not send a test notification to the destinations
     #[arg(long)]
     no_notify: bool,
 

@@ -29,7 +29,7 @@ const STAGES: [StageSpec; 7] = [
 
 #[derive(clap::Args)]
 pub(crate) struct BackupArgs {
-    /// Where to write it
+    /// The backup file to write
     file: PathBuf,
 
     #[command(flatten)]
@@ -38,10 +38,10 @@ pub(crate) struct BackupArgs {
 
 #[derive(clap::Args)]
 pub(crate) struct RestoreArgs {
-    /// What `portent backup` wrote
+    /// The backup file, as written by `portent backup`
     file: PathBuf,
 
-    /// Remove all that the installation with this prefix holds, if there is one
+    /// First delete all data of any existing installation with this --prefix
     #[arg(long)]
     replace: bool,
 
@@ -54,7 +54,7 @@ pub(crate) struct RestoreArgs {
 
 #[derive(clap::Args)]
 pub(crate) struct RepartitionArgs {
-    /// How many there are to be
+    /// The new number of partitions
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=256))]
     partitions: u32,
 
@@ -66,8 +66,7 @@ async fn connect(
     nats: &NatsArgs,
     streams: Option<&StreamArgs>,
 ) -> anyhow::Result<Arc<dyn portent_bus::Bus>> {
-    // Log warnings, so that the user sees when these commands are retrying during an outage of
-    // NATS.
+    // Log warnings, so that the user sees when these commands are retrying in a NATS outage.
     log_as_json(tracing::Level::WARN);
     Ok(Arc::new(nats.connect(NAME, streams).await?))
 }

@@ -1,4 +1,4 @@
-//! `portent permissions`: what a NATS user needs, as nats-server's configuration takes it.
+//! `portent permissions`: prints the permissions that a NATS user needs, as nats-server config.
 
 use std::io::{self, Write};
 
@@ -11,15 +11,15 @@ use crate::serve::Component;
 
 #[derive(clap::Args)]
 pub(crate) struct PermissionsArgs {
-    /// The services that one process runs
+    /// The components that the NATS user's process runs
     #[arg(value_name = "COMPONENT", required_unless_present = "maintenance")]
     components: Vec<Component>,
 
-    /// Those of backup, restore and repartition instead
+    /// Print the permissions for `backup`, `restore` and `repartition` instead
     #[arg(long, conflicts_with = "components")]
     maintenance: bool,
 
-    /// The installation's
+    /// The --prefix that the installation runs with
     #[arg(long, env = "PORTENT_PREFIX", default_value = "portent")]
     prefix: Prefix,
 

@@ -1,4 +1,4 @@
-//! `portent status`: each component's load, how late events come, and what is wrong.
+//! `portent status`: prints each component's load, the delays of events, and any problems.
 
 use std::io::{self, Write};
 
@@ -15,7 +15,7 @@ use crate::report::{Columns, ObjectFormat, printable};
 
 #[derive(clap::Args)]
 pub(crate) struct StatusArgs {
-    /// How to print it
+    /// The output format
     #[arg(long, value_enum, default_value_t = ObjectFormat::Table)]
     format: ObjectFormat,
 

@@ -12,12 +12,13 @@ use crate::report::{Columns, counted, period, printable, timestamp_ms, variant_n
 const DELAY_HEADINGS: [&str; DELAY_BOUNDS_MS.len() + 1] =
     ["up to 1 s", "10 s", "1 min", "10 min", "1 h", "more"];
 
-/// Why an entity's events were untimely, as a snake-case name.
+/// Why an entity's events could not be put in time order, as a snake-case name.
 fn cause_name(untimely: &Untimely) -> String {
     variant_name(untimely.cause().as_str_name(), "UNTIMELY_CAUSE_")
 }
 
-/// Writes the delays of recent events, the corrections made, and the untimely entities.
+/// Writes the delays of recent events, the corrections made, and the entities whose events could
+/// not be put in time order.
 pub(super) fn write(out: &mut impl Write, all: &Timeliness) -> io::Result<()> {
     let length = |length_ms| period(Period::from_millis(length_ms));
     writeln!(out, "\nEvents of the last 10 to 20 minutes, by their delay:")?;

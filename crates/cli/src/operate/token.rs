@@ -8,18 +8,19 @@ use portent_access::Role;
 
 #[derive(clap::Args)]
 pub(crate) struct TokenArgs {
-    /// Whose it is, as changes will be recorded
+    /// The name of the token's holder, which is recorded as the author of their changes
     name: String,
 
-    /// What it may do
+    /// The role, which decides what the token may do
     #[arg(long, value_enum, ignore_case = true)]
     role: Role,
 
-    /// An entity that it may send the readings of, or their start with a `*` [default: all]
+    /// Let the token send only for this entity, where a final `*` matches any ending; may be
+    /// repeated [default: all entities]
     #[arg(long = "entity", value_name = "NAME")]
     entities: Vec<String>,
 
-    /// The access file, which is made if there is none
+    /// The access file to add the token to; it is created if missing
     #[arg(long, env = "PORTENT_ACCESS", value_name = "FILE")]
     access: PathBuf,
 }

@@ -5,8 +5,7 @@ use std::io::{self, Write};
 use super::text::printable;
 use super::{Format, write_json};
 
-/// The most that a column is padded to, so that one long cell does not push every row's later cells
-/// off the screen.
+/// The widest that a column is padded, so that one long cell does not push the rest off the screen.
 const MAX_WIDTH: usize = 40;
 
 /// A table of `N` columns, which widen as rows are written.
@@ -21,8 +20,7 @@ impl<const N: usize> Columns<N> {
         Self { headings: Some(headings.map(str::to_owned)), widths: [0; N] }
     }
 
-    /// Writes rows. The headings are written before the first row, so an empty table prints
-    /// nothing.
+    /// Writes rows, with the headings before the first one. An empty table prints nothing.
     pub(crate) fn write(
         &mut self,
         out: &mut impl Write,

@@ -8,8 +8,7 @@ use serde_json::{Value as Json, json};
 use super::line::Fields;
 use super::text::{counted, printable, timestamp_ms, variant_name};
 
-/// The most characters for a condition and its values on one line. Beyond that, each value gets its
-/// own line.
+/// If a condition and its values need more characters than this, each value gets its own line.
 const MAX_WIDTH: usize = 100;
 
 /// Writes the conditions and then the readings, indented.

@@ -7,7 +7,6 @@ use serde::ser::{Serialize, SerializeMap, Serializer};
 
 use super::line::{Body, Fields, Line, ResultOrigin};
 
-/// Writes an item as one line of JSON.
 pub(crate) fn write_json(out: &mut impl Write, item: &impl Serialize) -> io::Result<()> {
     serde_json::to_writer(&mut *out, item)?;
     out.write_all(b"\n")

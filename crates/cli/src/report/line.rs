@@ -18,8 +18,7 @@ pub(crate) struct Line<'a> {
     pub(crate) body: Body<'a>,
     /// Whether the result comes from a shadow rule set.
     pub(crate) is_shadow: bool,
-    /// Whether late events produced the result, after its entity's clock had passed the result's
-    /// time.
+    /// Whether late events produced the result after its entity's clock had passed its time.
     pub(crate) is_late: bool,
     /// The result's id, rule set and entity. `None` if they are unknown, or are not to be printed.
     pub(crate) origin: Option<ResultOrigin<'a>>,
@@ -49,7 +48,7 @@ pub(crate) enum Body<'a> {
 /// A forecast that one attempt will make its rule fire.
 #[derive(Clone, Copy)]
 pub(crate) struct Forecast<'a> {
-    /// The attempt's id.
+    /// The id of the attempt that is forecast.
     pub(super) attempt: u64,
     pub(super) probability: f64,
     /// The start of the interval in which the rule is expected to fire.
@@ -68,7 +67,7 @@ pub(crate) struct Forecast<'a> {
 /// Where a forecast came from.
 #[derive(Clone, Copy)]
 enum ForecastSource<'a> {
-    /// This process's forecaster. The fields are the rule's output columns.
+    /// This process's forecaster: its estimate, and the rule's output columns.
     Model(&'a Estimate, &'a [Field]),
     /// The services, through the console.
     Console(&'a forecasts::Forecast),
@@ -118,7 +117,7 @@ pub(crate) struct ResultOrigin<'a> {
     pub(crate) entity: &'a str,
 }
 
-/// Values with their names.
+/// A result's output fields: values with their names.
 #[derive(Clone, Copy)]
 pub(crate) enum Fields<'a> {
     /// A row from the engine: the rule's columns, and a value for each.

@@ -21,16 +21,16 @@ pub(crate) use self::text::{counted, period, printable, timestamp, timestamp_ms,
 /// The values of `--format` for commands that print many results.
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub(crate) enum Format {
-    /// For people
+    /// A table for people to read
     Table,
-    /// One JSON object a line
+    /// One JSON object per line
     Jsonl,
 }
 
 /// The values of `--format` for commands whose JSON output is one object.
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub(crate) enum ObjectFormat {
-    /// For people
+    /// A table for people to read
     Table,
     /// One JSON object
     Json,

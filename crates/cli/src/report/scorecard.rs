@@ -1,4 +1,4 @@
-//! Prints one rule's whole scorecard, as tables or as JSON.
+//! Prints one rule's scorecard (the accuracy of its forecasts), as tables or as JSON.
 
 use std::io::{self, Write};
 

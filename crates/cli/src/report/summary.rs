@@ -16,6 +16,7 @@ const MAX_IDLE_RULES_SHOWN: usize = 30;
 const SCORE_HEADINGS: [&str; 6] =
     ["attempts", "threshold", "precision", "recall", "anticipation", "Brier"];
 
+/// Displays the counts of a finished run: its events, and the matches and scores of each rule.
 pub(crate) struct Summary<'a> {
     pub(crate) pipeline: &'a Pipeline<'a>,
     pub(crate) elapsed: Duration,

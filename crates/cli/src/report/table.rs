@@ -1,4 +1,4 @@
-//! `--format table`: a line for each result, printed as it comes.
+//! `--format table`: prints one line for each result, as it comes.
 
 use std::convert::Infallible;
 use std::io::{self, Write};
@@ -145,8 +145,7 @@ fn forecast_details(forecast: &Forecast) -> String {
 
 /// When the rule is expected to fire, as " in 5.0 s to 20.0 s" from the line's time.
 fn time_range(line: &Line, forecast: &Forecast) -> String {
-    // Show no range if the forecast has no upper bound, in which case `latest` is beyond any valid
-    // date.
+    // Show no range if the forecast has no upper bound: `latest` is then beyond any valid date.
     if forecast.latest.millis() > jiff::Timestamp::MAX.as_millisecond() {
         return String::new();
     }
@@ -158,8 +157,7 @@ fn format_value(value: &Value) -> String {
     match value {
         Value::Bool(value) => value.to_string(),
         Value::Int(number) => number.to_string(),
-        // Round to twelve significant digits, to hide floating-point noise as in
-        // 0.30000000000000004.
+        // Round to 12 significant digits, to hide floating-point noise (0.30000000000000004).
         Value::Double(number) => format!("{number:.11e}").parse().unwrap_or(*number).to_string(),
         Value::Text(text) if text.as_str().is_empty() || text.as_str().contains([' ', '"']) => {
             format!("{text:?}")

@@ -13,8 +13,7 @@ pub(crate) fn timestamp_ms(time_ms: i64) -> String {
     timestamp(Timestamp::from_millis(time_ms))
 }
 
-/// Formats a period in the largest unit that gives a number of at least 2, such as `90.0 s` or `3.0
-/// h`.
+/// Formats a period in the largest unit that gives a number of at least 2, such as `90.0 s`.
 pub(crate) fn period(period: Period) -> String {
     const UNITS: [(&str, f64); 4] = [("d", 86_400e3), ("h", 3_600e3), ("min", 60e3), ("s", 1e3)];
     let length_ms = period.millis() as f64;

@@ -22,8 +22,7 @@ const PROTOBUF_CONTENT_TYPE: &str = "application/x-protobuf";
 pub(super) struct Http {
     client: Client,
     url: Url,
-    /// The request in flight. While there is none yet, or after a reset, this is a future that
-    /// never completes.
+    /// The request in flight, or a future that never completes if none was sent since a reset.
     exchange: BoxFuture<'static, Result<SendResponse, Failure>>,
 }
 

@@ -1,4 +1,4 @@
-//! `portent send`, and the client for ingest that other commands share.
+//! `portent send`: sends a file of events to ingest. Other commands share its ingest client.
 
 mod acknowledged;
 mod grpc;
@@ -29,7 +29,7 @@ const BATCHES_QUEUED: usize = 32;
 #[derive(clap::Args)]
 #[command(mut_arg("catalog", |flag| flag.hide(true)))]
 pub(crate) struct SendArgs {
-    /// Where ingest listens: http://HOST:PORT, grpc:// or tcp://, or with TLS https://, grpcs:// or tls://
+    /// Ingest's URL: http://HOST:PORT, grpc:// or tcp://; for TLS, https://, grpcs:// or tls://
     #[arg(long, env = "PORTENT_TO", value_name = "URL", hide_env_values = true)]
     to: IngestAddress,
 

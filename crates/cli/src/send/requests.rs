@@ -8,7 +8,7 @@ use tokio::sync::mpsc;
 /// The target size of a request: large enough to make the cost of a round trip negligible, and well
 /// within ingest's limit.
 const REQUEST_BYTES: usize = 2 << 20;
-/// How much a tick counts towards a request's size.
+/// The approximate encoded size of a tick, which counts towards [`REQUEST_BYTES`].
 const TICK_BYTES: usize = 24;
 
 /// Turns a queue of batches of readings into numbered requests.
@@ -21,7 +21,7 @@ pub(super) struct RequestPacker {
     /// This sender's random id. With the readings' numbers, it lets ingest recognise a request that
     /// is sent again.
     sender: String,
-    /// The number of the last reading packed.
+    /// The sequence number of the last reading or tick packed.
     last_number: u64,
 }
 

@@ -12,7 +12,7 @@ const BACKOFF: Backoff = Backoff::from_millis(50, 1_000);
 
 #[derive(Clone, Copy, clap::Args)]
 pub(crate) struct RetryArgs {
-    /// How long to go on trying while ingest is down or full
+    /// How long to keep retrying while ingest is down or full
     #[arg(long, value_name = "D", value_parser = parse_duration, default_value = "2min")]
     pub(super) retry_for: Duration,
 }

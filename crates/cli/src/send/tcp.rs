@@ -25,6 +25,7 @@ struct TcpAnswer {
     error: Option<String>,
 }
 
+/// Sends all the batches over one TCP connection, and returns ingest's counts.
 pub(super) async fn send(
     address: &str,
     has_tls: bool,

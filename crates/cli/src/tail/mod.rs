@@ -1,4 +1,4 @@
-//! `portent tail`: an installation's matches and forecasts, printed as `portent run` prints them.
+//! `portent tail`: prints an installation's matches and forecasts, as `portent run` prints them.
 
 mod watch_client;
 
@@ -20,11 +20,11 @@ pub(crate) struct TailArgs {
     #[arg(long)]
     from_start: bool,
 
-    /// How to print results
+    /// The output format
     #[arg(long, value_enum, default_value_t = Format::Table)]
     format: Format,
 
-    /// End once there has been no result for this long, outages aside
+    /// Exit once no result has come for this long, not counting outages
     #[arg(long, value_name = "D", value_parser = parse_duration)]
     idle_exit: Option<Duration>,
 
@@ -32,7 +32,7 @@ pub(crate) struct TailArgs {
     #[arg(long, value_enum, default_value_t = Forecasts::First)]
     forecasts: Forecasts,
 
-    /// Add each result's id, rule set, version and entity
+    /// Also print each result's id, rule set, version and entity
     #[arg(long)]
     ids: bool,
 
@@ -44,8 +44,7 @@ pub(crate) struct TailArgs {
 /// malformed.
 #[derive(Default)]
 struct Gaps {
-    /// How many gaps have lost results. Results that were removed before the watch began do not
-    /// count.
+    /// How many gaps have lost results, not counting results removed before the watch began.
     losses: u64,
     /// The streams for which "older ... are no longer stored" has already been printed.
     streams_noted: BTreeSet<String>,

@@ -21,7 +21,7 @@ pub(crate) struct WatchClient {
     /// The request to reconnect with, which has the last response's cursor.
     request: WatchRequest,
     responses: Streaming<WatchResponse>,
-    /// See [`Self::idle`].
+    /// The time since the last result, as [`Self::idle`] defines it.
     idle: Duration,
 }
 
@@ -80,8 +80,7 @@ impl WatchClient {
     }
 }
 
-/// Opens the stream, and stores the cursor of its first response, which has no results, in
-/// `request`.
+/// Opens the stream, and stores in `request` the cursor of its first, empty response.
 async fn open(
     client: &mut Client,
     request: &mut WatchRequest,

@@ -17,7 +17,7 @@ pub(crate) struct BacktestArgs {
     #[command(flatten)]
     history: RecordingArgs,
 
-    /// Compare with another version of the rules, which --set does not touch
+    /// A rule file with another version of the rules to compare with; --set does not apply to it
     #[arg(long, value_name = "FILE")]
     against: Option<PathBuf>,
 

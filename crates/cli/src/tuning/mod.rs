@@ -32,31 +32,30 @@ struct RecordingArgs {
     #[command(flatten)]
     input: InputArgs,
 
-    /// When the rule should fire: CSV with `start` and `end`, `time` or `date`
+    /// A CSV file of labels that say when the rule should fire: `start` and `end`, `time` or `date`
     #[arg(long, value_name = "FILE")]
     labels: PathBuf,
 
     #[command(flatten)]
     scoring: ScoringArgs,
 
-    /// Fix one of the rules' variables at a value; may be repeated
+    /// Set a variable in the rules to a fixed value, which is not tuned; may be repeated
     #[arg(long = "set", value_name = "NAME=VALUE", value_parser = parse_setting)]
     settings: Vec<(String, String)>,
 
-    /// How to print results
+    /// The output format
     #[arg(long, value_enum, default_value_t = ObjectFormat::Table)]
     format: ObjectFormat,
 }
 
-// Which alarms are compared with which labels. (Not a doc comment, which would replace the
-// command's own help.)
+// The flags that choose the rule and labels to score.
 #[derive(clap::Args)]
 pub(crate) struct ScoringArgs {
-    /// The rule to score [default: the one named like the labels' kind, or else all]
+    /// The rule to score [default: the rule named like the labels' kind, or else all rules]
     #[arg(long, value_name = "NAME")]
     rule: Option<String>,
 
-    /// The kind of label that counts [default: the one named like the rule, or else all]
+    /// The kind of label to score against [default: the kind named like the rule, or else all]
     #[arg(long, value_name = "NAME")]
     kind: Option<String>,
 

@@ -46,6 +46,7 @@ pub(crate) fn write_tuning(out: &mut impl Write, tuning: &Tuning) -> io::Result<
     }
 }
 
+/// Writes a table of the sample and episode scores of each named backtest.
 pub(super) fn write_scores(out: &mut impl Write, named: &[(String, &Backtest)]) -> io::Result<()> {
     let scores = named.iter().flat_map(|(name, backtest)| {
         [(name.as_str(), "sample", backtest.sample), ("", "episode", backtest.episode)]

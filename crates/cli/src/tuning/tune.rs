@@ -22,11 +22,11 @@ pub(crate) struct TuneArgs {
     #[command(flatten)]
     history: RecordingArgs,
 
-    /// Events to test on [default: the latest part of --events is held out]
+    /// A file of events to test the result on [default: the latest part of --events is held out]
     #[arg(long, value_name = "FILE", requires = "test_labels")]
     test_events: Option<PathBuf>,
 
-    /// Their labels
+    /// The file of labels for --test-events
     #[arg(long, value_name = "FILE", requires = "test_events")]
     test_labels: Option<PathBuf>,
 
@@ -41,34 +41,34 @@ pub(crate) struct TuneArgs {
     #[command(flatten)]
     search: SearchArgs,
 
-    /// How many threads to use, which changes no result [default: the number of cores]
+    /// The number of threads, which does not affect the result [default: the number of cores]
     #[arg(long, value_name = "N", help_heading = "Search")]
     threads: Option<NonZeroUsize>,
 }
 
-// The flags that control the search for values. (Not a doc comment, which would replace the
-// command's own help.)
+// The flags that control the search for values.
 #[derive(clap::Args)]
 pub(crate) struct SearchArgs {
     /// What to maximise: f1, fBETA such as f2, precision@RECALL, or cost:FALSE_ALARM:MISS
     #[arg(long, default_value = "f1", help_heading = "Search")]
     objective: Objective,
 
-    /// What the objective counts [default: samples, unless the rule or the labels are sparse]
+    /// The unit in which the objective counts hits and misses [default: `episode` for patterns,
+    /// batch windows and labels that are days or instants, otherwise `sample`]
     #[arg(long, value_enum, help_heading = "Search")]
     per: Option<Per>,
 
-    /// How candidates are chosen
+    /// The search method, which chooses the candidate values
     #[arg(long, value_enum, default_value_t = Method::Sweep, help_heading = "Search")]
     method: Method,
 
-    /// How many candidates to score; a sweep counts as one
+    /// How many candidates to score; an exact sweep of a threshold counts as one
     #[arg(long, value_name = "N", help_heading = "Search")]
     #[arg(default_value_t = TuneOptions::default().evaluations)]
     #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=MAX_EVALUATIONS as u64))]
     evaluations: usize,
 
-    /// The same seed gives the same result
+    /// The random seed; the same seed gives the same result
     #[arg(long, value_name = "S", default_value_t = 0, help_heading = "Search")]
     seed: u64,
 }
@@ -76,9 +76,9 @@ pub(crate) struct SearchArgs {
 // The values of `--per`: the unit in which hits and misses are counted.
 #[derive(Clone, Copy, ValueEnum)]
 enum Per {
-    /// Every sample inside a label should raise an alarm
+    /// Count samples: every event that the rule reads inside a label should raise an alarm
     Sample,
-    /// One alarm inside a label is enough
+    /// Count labels: one alarm inside a label is enough
     Episode,
 }
 
@@ -87,9 +87,9 @@ enum Per {
 enum Method {
     /// Harmony Search, with exact sweeps of thresholds where the rule allows them
     Sweep,
-    /// The truck paper's plain Harmony Search
+    /// Plain Harmony Search, without sweeps
     Harmony,
-    /// The truck paper's fit of a `pattern_distance` shape, which ignores false alarms
+    /// Set a `pattern_distance` shape to the mean of the labelled windows, ignoring false alarms
     PaperShape,
 }
 

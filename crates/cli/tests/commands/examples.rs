@@ -9,8 +9,7 @@ fn run_example(name: &str) -> CommandOutput {
     run(&rules, events, "--forecasts all").exits(0)
 }
 
-/// The positions, counted from 1, of the attempts that did not fire, and the total number of
-/// attempts.
+/// The positions (from 1) of the attempts that did not fire, and the total number of attempts.
 fn failed_attempts(done: &CommandOutput) -> (Vec<usize>, usize) {
     let outcomes = done.lines("outcome");
     let failed = (1..).zip(&outcomes).filter(|(_, outcome)| outcome["fired"] == false);

@@ -1,4 +1,4 @@
-//! The exit status: 0 on success, 1 on a fault in rules or data, 2 on wrong usage.
+//! Tests the exit status: 0 on success, 1 on a fault in rules or data, 2 on wrong usage.
 
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;

@@ -1,4 +1,4 @@
-//! Which forecasts `portent run` prints.
+//! Tests which forecasts `portent run` prints.
 
 use serde_json::{Value as Json, json};
 
@@ -34,7 +34,7 @@ fn the_paper_model_forecasts_the_fraction_of_earlier_attempts_that_fired_from_ea
 }
 
 #[test]
-fn by_default_an_attempt_prints_its_first_forecast_at_the_threshold_and_its_outcome() {
+fn by_default_an_attempt_prints_its_first_forecast_to_reach_the_threshold_and_its_outcome() {
     let mut expected = run_driver("--forecasts all --model paper").lines("forecast");
     expected.retain(|forecast| forecast["probability"].as_f64().unwrap() >= 0.85);
     expected.dedup_by_key(|forecast| forecast["attempt"].clone());

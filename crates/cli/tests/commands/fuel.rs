@@ -67,7 +67,7 @@ fn a_theft_is_reported_by_one_rule_with_the_litres_lost() {
 }
 
 #[test]
-fn slosh_refuelling_idling_and_stray_readings_are_no_loss() {
+fn slosh_refuelling_idling_and_stray_readings_are_not_reported_as_fuel_loss() {
     let wave = |seconds: f64| {
         let angles = (0..=120).map(|n| f64::from(n) / seconds * std::f64::consts::TAU);
         between_steady_levels(angles.map(|angle| 300.0 + 20.0 * angle.sin()))
@@ -117,7 +117,7 @@ fn a_slow_fall_is_siphoning_when_parked_and_consumption_when_driving() {
 }
 
 #[test]
-fn on_the_simulator_each_loss_is_found_by_its_own_rule_and_nothing_else_is() {
+fn each_simulated_fuel_loss_is_found_by_its_own_rule_with_no_false_matches() {
     const MAX_MATCH_DELAY_MS: i64 = 30_000;
     for (scenario, minutes, expected) in [
         ("fuel-theft", 8, Some(("fuel_theft", 45.0..150.0))),

@@ -13,7 +13,7 @@ const FLEET_TOTAL: &str = "
     create schema Tank(truck string, litres double);
     @name('total') select sum(litres) as litres from Tank#time(1 hour);";
 
-/// 2024-03-09 14:00 UTC
+/// The time of the first test event: 2024-03-09 14:00 UTC.
 const START_MS: i64 = 1_709_992_800_000;
 
 /// CSV rows from two trucks in turn, a minute apart. `stamp` formats the time of each minute.
@@ -85,7 +85,7 @@ fn a_few_late_events_are_processed_and_counted() {
 }
 
 #[test]
-fn an_ambiguity_names_the_flag_that_resolves_it() {
+fn the_error_for_ambiguous_input_names_the_flag_that_resolves_it() {
     let events = "time,truck,litres\n09/03/2024 14:00,T1,1\n";
     assert_eq!(run(LOW_TANK, events, "").exits(1).says("--date-order").stdout, "");
     assert_eq!(run(LOW_TANK, events, "--date-order dmy").exits(0).match_times(), [START_MS]);
@@ -132,7 +132,7 @@ fn a_match_is_printed_while_standard_input_is_still_open() {
 }
 
 #[test]
-fn a_missing_value_marker_is_reported_but_exits_0() {
+fn a_placeholder_for_a_missing_value_is_reported_but_exits_0() {
     let rules =
         "create schema R(temp double, hum double); @name('hot') select temp from R(temp > 30);";
     let events = "time,temp,hum\n1,35,unavailable\n2,36,#DIV/0!\n";

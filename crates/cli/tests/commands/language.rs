@@ -45,7 +45,7 @@ const SCHEMAS: &str = "create schema Fuel(truck string, litres double);
     create schema Stop(truck string, is_parked boolean);
     @tune(min=1, max=80) create constant variable double drop = 70;";
 
-/// Six rules that each find a fall of more than `drop` litres while parked.
+/// Six ways to write a rule that finds a parked truck's fuel falling by more than `drop` litres.
 const THEFTS: [&str; 6] = [
     "select * from Fuel match_recognize (partition by truck measures A.truck as truck
      pattern (A B) define B as B.litres < A.litres - drop and (select is_parked from Stop#unique(truck) where truck = B.truck))",

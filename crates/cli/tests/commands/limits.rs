@@ -26,7 +26,7 @@ fn the_summary_counts_evictions() {
 }
 
 #[test]
-fn a_rule_over_its_budget_is_a_fault_and_the_others_finish() {
+fn a_rule_over_its_budget_fails_the_run_but_the_other_rules_finish() {
     let rules = format!(
         "{LOW_TANK} @name('greedy') @limit(steps=5)
          select a.truck from pattern [every a=Tank -> Tank(litres + a.litres < 0)];"
@@ -37,7 +37,7 @@ fn a_rule_over_its_budget_is_a_fault_and_the_others_finish() {
 }
 
 #[test]
-fn a_faulty_limit_is_refused() {
+fn an_invalid_limit_annotation_is_refused() {
     for (annotation, why) in [
         ("@limit(keys=0)", "from 1 to"),
         ("@limit(state_mib=9999999999)", "from 1 to"),

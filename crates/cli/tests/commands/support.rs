@@ -101,7 +101,7 @@ impl CommandOutput {
         self
     }
 
-    /// Standard output as one JSON value, of a command that must have succeeded.
+    /// Asserts that the command succeeded, and parses its standard output as one JSON value.
     #[track_caller]
     pub(crate) fn json(self) -> Json {
         serde_json::from_str(&self.exits(0).stdout).unwrap()

@@ -1,4 +1,4 @@
-//! `portent backtest` and `portent tune`.
+//! Tests `portent backtest` and `portent tune`.
 
 use serde_json::json;
 

@@ -1,4 +1,4 @@
-//! `portent why` over a file.
+//! Tests `portent why` on files of rules and events, without the services.
 
 use serde_json::{Value as Json, json};
 
@@ -13,7 +13,7 @@ fn why(rules: &str, events: &str, flags: &str) -> CommandOutput {
 }
 
 #[test]
-fn the_manual_shows_what_is_printed() {
+fn the_example_in_the_rules_guide_equals_the_output_of_why() {
     let manual = include_str!("../../../../docs/guides/rules.md");
     let events = "type,time,vehicle,mac,sensorValue\nSensor,1000,T1,AAA8,300\nSensor,2000,T1,AAA8,300\n\
         Sensor,3000,T1,AAA8,0\nSensor,4000,T1,AAA8,270\nSensor,4500,T2,AAA8,9\n";

@@ -1,4 +1,4 @@
-//! Runs every component in one process.
+//! A test helper that runs every component in one process.
 
 use portent_testing::Process;
 use serde_json::Value;

@@ -1,4 +1,4 @@
-//! Runs every component as its own process, and compares their results with those of `portent run`.
+//! Test helpers that run each component as a process, and compare results with `portent run`.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -40,7 +40,7 @@ impl Deployment {
         deployment
     }
 
-    /// Starts one more replica.
+    /// Starts one more replica of a component.
     pub(crate) fn add(&mut self, component: &'static str) {
         let flags = [component, "--api-listen", &self.api, "--http-listen", &self.http];
         self.replicas.entry(component).or_default().push(self.installation.spawn(&flags));
@@ -93,7 +93,7 @@ impl Deployment {
         json_lines(&self.manage(&format!("{line} --format jsonl")))
     }
 
-    /// Writes a file, and returns its path.
+    /// Writes a temporary file, and returns its path.
     pub(crate) fn file(&self, name: &str, content: impl AsRef<[u8]>) -> String {
         self.installation.file(name, content)
     }
@@ -173,8 +173,7 @@ impl Deployment {
     }
 }
 
-/// Results as JSON lines. They are sorted, since results from different partitions have no fixed
-/// order.
+/// Results as JSON lines, sorted because results from different partitions have no fixed order.
 pub(crate) struct Results(pub(crate) Vec<String>);
 
 impl Results {
@@ -215,8 +214,7 @@ impl Results {
         let lines = self.0.iter().map(|line| serde_json::from_str::<Value>(line).unwrap());
         let matches = lines.filter(|line| line["kind"] == "match" && line["rule"] == rule);
         let mut moments = Vec::from_iter(matches.map(|line| {
-            // `rough_road` has one alarm for all four suspension sensors, so ignore which one
-            // matched.
+            // Ignore the sensor for `rough_road`, which has one alarm for all four of them.
             let mac = (rule != "rough_road").then(|| line["fields"]["mac"].to_string());
             let sensor = (line["fields"]["vehicle"].to_string(), mac);
             (sensor, line["time"].as_i64().unwrap())

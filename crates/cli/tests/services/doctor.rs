@@ -1,4 +1,4 @@
-//! `portent doctor`, against a NATS whose users and limits are given by JWTs.
+//! Tests `portent doctor` against a NATS whose users and limits are given by JWTs.
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
 use nkeys::KeyPair;

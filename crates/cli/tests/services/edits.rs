@@ -1,4 +1,4 @@
-//! Rules that are changed while they run.
+//! Tests editing rules while the services run them.
 
 use portent_testing::wait_for;
 use serde_json::{Value, json};
@@ -7,6 +7,7 @@ use crate::all_in_one::{AllInOne, wait_for_lines};
 use crate::harness::{Installation, json_lines, wait_for_items, wait_until};
 use crate::webhook::{SECRET, Webhook};
 
+/// A `Tank` event of truck T1.
 fn tank(time: i64, litres: i64) -> Value {
     json!({ "type": "Tank", "time": time, "truck": "T1", "litres": litres })
 }

@@ -1,4 +1,4 @@
-//! The services give the same output while processes are killed, frozen, added and stopped.
+//! Tests that the services' output is unchanged when processes are killed, frozen or scaled.
 //!
 //! `PORTENT_TEST_ROUNDS` repeats the faults, and `PORTENT_TEST_SEED` changes their order and timing.
 
@@ -28,7 +28,7 @@ pub(crate) const ALARM_RULES: [&str; 8] = [
     "overheating",
 ];
 
-/// How long events are sent for, for each fault.
+/// How long to send events for, per injected fault.
 const LOAD_TIME: Duration = Duration::from_secs(8);
 
 #[derive(Clone, Copy, Debug)]

@@ -10,7 +10,7 @@ use crate::deployment::Deployment;
 use crate::harness::{Installation, assert_contains, wait_until};
 use crate::operation::wait_for_status;
 
-fn rules(limit: u32) -> String {
+fn rule_above(limit: u32) -> String {
     format!("create schema E(x int); @name('high') select x from E(x > {limit});")
 }
 
@@ -40,18 +40,18 @@ fn wait_for_versions(deployment: &Deployment, expected: &str) {
 }
 
 #[test]
-fn sets_follow_their_files_and_a_faulty_file_changes_nothing() {
+fn rule_sets_follow_their_files_and_a_faulty_file_changes_nothing() {
     let folder = TempDir::new().unwrap();
     let mut installation = Installation::new(&["--partitions", "1"]);
     let (folder, catalog) = (folder.path(), ("catalog.toml", "version = 1\nentities.T = {}\n"));
-    write_like_config_map(folder, &[("a.epl", &rules(1)), ("b.epl", &rules(1)), catalog]);
+    write_like_config_map(folder, &[("a.epl", &rule_above(1)), ("b.epl", &rule_above(1)), catalog]);
     let flags = [("--rules-dir", folder.to_owned()), ("--catalog-file", folder.join(catalog.0))];
     installation.flags.extend(flags.map(|(flag, path)| format!("{flag}={}", path.display())));
     let mut deployment = Deployment::start(installation, 1);
     wait_for_versions(&deployment, "a1 b1");
     assert_eq!(deployment.manage("catalog show"), catalog.1);
 
-    let other = deployment.file("a.epl", rules(2));
+    let other = deployment.file("a.epl", rule_above(2));
     let other_catalog = deployment.file("catalog.toml", "version = 1");
     for line in [
         &format!("rules apply {other}"),
@@ -62,12 +62,12 @@ fn sets_follow_their_files_and_a_faulty_file_changes_nothing() {
     }
     deployment.manage(&format!("rules apply {other} --name own"));
 
-    write_like_config_map(folder, &[("a.epl", "select from"), ("b.epl", &rules(2)), catalog]);
+    write_like_config_map(folder, &[("a.epl", "select from"), ("b.epl", &rule_above(2)), catalog]);
     wait_for_versions(&deployment, "a1 b2 own1");
     wait_for_status(&deployment, "a.epl: the rules have an error");
     assert_eq!(deployment.first("console").metric("portent_console_faulty_files", ""), 1.0);
 
-    write_like_config_map(folder, &[("a.epl", &rules(3)), catalog]);
+    write_like_config_map(folder, &[("a.epl", &rule_above(3)), catalog]);
     wait_for_versions(&deployment, "a2 own1");
     wait_for_status(&deployment, "Nothing is behind.");
 
@@ -79,11 +79,11 @@ fn sets_follow_their_files_and_a_faulty_file_changes_nothing() {
 }
 
 #[test]
-fn a_replica_with_older_files_changes_nothing_until_they_are_written_again() {
+fn a_console_with_older_rule_files_deploys_nothing_until_they_are_written_again() {
     let [old, new] = [(); 2].map(|()| TempDir::new().unwrap());
     let flag = |folder: &TempDir| format!("--rules-dir={}", folder.path().display());
-    write_like_config_map(old.path(), &[("a.epl", &rules(1))]);
-    write_like_config_map(new.path(), &[("a.epl", &rules(2)), ("b.epl", &rules(2))]);
+    write_like_config_map(old.path(), &[("a.epl", &rule_above(1))]);
+    write_like_config_map(new.path(), &[("a.epl", &rule_above(2)), ("b.epl", &rule_above(2))]);
     let mut installation = Installation::new(&["--partitions", "1"]);
     installation.flags.push(flag(&old));
     let mut deployment = Deployment::start(installation, 1);
@@ -100,6 +100,6 @@ fn a_replica_with_older_files_changes_nothing_until_they_are_written_again() {
     wait_for_status(&deployment, "it is older than what runs");
     wait_for_versions(&deployment, "a2 b1");
 
-    write_like_config_map(old.path(), &[("a.epl", &rules(1))]);
+    write_like_config_map(old.path(), &[("a.epl", &rule_above(1))]);
     wait_for_versions(&deployment, "a3");
 }

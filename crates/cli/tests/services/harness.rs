@@ -160,7 +160,7 @@ impl Installation {
         self.flags.extend(["--destinations".to_owned(), file]);
     }
 
-    /// Writes a file, and returns its path.
+    /// Writes a temporary file, and returns its path.
     pub(crate) fn file(&self, name: &str, content: impl AsRef<[u8]>) -> String {
         let path = self.files.path().join(name);
         std::fs::write(&path, content).unwrap();

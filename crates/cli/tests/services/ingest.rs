@@ -1,4 +1,4 @@
-//! Every input protocol but MQTT, and resending dead letters.
+//! Tests every ingest protocol except MQTT, and the resending of dead letters.
 
 use portent_proto::ingest::v1::SendRequest;
 use portent_proto::ingest::v1::ingest_service_client::IngestServiceClient;
@@ -14,6 +14,7 @@ use crate::harness::{
 const RULES: &str = "create schema Sensor(truck string, mac string, sensorValue double);
     @name('all') select truck, sensorValue from Sensor;";
 
+/// Starts every service with `flags`, and applies [`RULES`].
 fn start(flags: &[&str]) -> AllInOne {
     let system = AllInOne::start(flags);
     system.manage(&["rules", "apply", &system.installation.file("all.epl", RULES)]);

@@ -1,4 +1,4 @@
-//! Rules and requests that reach their limits in the live services.
+//! Tests what the running services do when rules and requests reach their limits.
 
 use std::io::Write;
 
@@ -200,7 +200,7 @@ fn a_device_that_floods_shared_state_does_not_evict_the_other_devices() {
              insert into Last select * from Heat; @name('window') {started} from Start s
              where exists (select * from Last l where l.truck = s.truck and l.c > 50);"
         ),
-        // This rule has no `@limit`, so only the partition's room limits it.
+        // This rule has no `@limit`, so only the partition's total state limit applies to it.
         format!(
             "@name('room') {started} from Start s unidirectional,
              Heat#unique(truck, mac) h where h.truck = s.truck and h.c > 50;"

@@ -1,4 +1,4 @@
-//! Recovery when NATS loses what it had stored, or has too little space from the start.
+//! Tests recovery when NATS loses what it had stored, or has too little space from the start.
 
 use std::path::Path;
 use std::process::Command;
@@ -33,14 +33,14 @@ fn deploy() -> (Webhook, Deployment) {
     (webhook, deployment)
 }
 
+/// Posts one `Tank` reading, and retries until ingest accepts it.
 fn send(deployment: &Deployment, truck: &str, litres: u32) {
     let url = format!("{}/v1/events", deployment.ingest_url());
     let reading = format!(r#"{{"type":"Tank","truck":"{truck}","litres":{litres}}}"#);
     wait_until("ingest", || post(&url, &[], reading.clone()).0 == 200);
 }
 
-/// Sends a reading for each of ten trucks whose names start with `name`, and waits until the
-/// webhook has their alarms.
+/// Sends readings for ten trucks named `name` plus a suffix, and waits for their alarms' delivery.
 fn raise_alarms(deployment: &Deployment, webhook: &Webhook, name: &str, litres: u32) {
     let trucks = Vec::from_iter((0..10).map(|number| format!("{name}{number}")));
     trucks.iter().for_each(|truck| send(deployment, truck, litres));
@@ -51,7 +51,7 @@ fn raise_alarms(deployment: &Deployment, webhook: &Webhook, name: &str, litres: 
     });
 }
 
-fn copy(from: &Path, to: &Path) {
+fn copy_folder(from: &Path, to: &Path) {
     assert!(Command::new("cp").arg("-r").args([from, to]).status().unwrap().success());
 }
 
@@ -66,13 +66,13 @@ fn cut_power(
     let folder = nats.store(0).join("jetstream/$G/streams");
     let folders = || streams.iter().map(|name| (folder.join(format!("portent_{name}")), name));
     nats.kill(0);
-    folders().for_each(|(own, name)| copy(&own, &synced.path().join(name)));
+    folders().for_each(|(own, name)| copy_folder(&own, &synced.path().join(name)));
     nats.restart(0);
     meanwhile(deployment);
     deployment.installation.nats.kill(0);
     for (own, name) in folders() {
         std::fs::remove_dir_all(&own).unwrap();
-        copy(&synced.path().join(name), &own);
+        copy_folder(&synced.path().join(name), &own);
     }
     deployment.installation.nats.restart(0);
 }

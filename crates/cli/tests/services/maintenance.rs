@@ -1,4 +1,4 @@
-//! Backup, restore and repartition lose nothing.
+//! Tests that backup, restore and repartition lose no results, alarms or state.
 
 use std::collections::BTreeSet;
 
@@ -14,7 +14,7 @@ use crate::harness::{
 use crate::replay::Fleet;
 use crate::webhook::{SECRET, Webhook};
 
-const REPLAY: [&str; 4] = ["--clock", "replay", "--key-field", "vehicle"];
+const REPLAY_FLAGS: [&str; 4] = ["--clock", "replay", "--key-field", "vehicle"];
 
 /// Splits a fleet's events into `count` files of equal size. Returns each file's path, with the
 /// results of `portent run` on all events up to that file's end.
@@ -47,7 +47,7 @@ fn wait_for_alarms(deployment: &Deployment, expected: &Results) -> Vec<Value> {
     alarms
 }
 
-fn acknowledge_all_that_are_raised(deployment: &Deployment) {
+fn acknowledge_raised_alarms(deployment: &Deployment) {
     let open = deployment.list("alarms --open --all");
     let raised = open.iter().filter(|alarm| alarm["state"] == "raised");
     let ids = Vec::from_iter(raised.map(|alarm| alarm["id"].as_str().unwrap()));
@@ -65,7 +65,8 @@ fn stop_and_repartition(deployment: &mut Deployment, partitions: u32) {
 fn a_backup_taken_with_unprocessed_events_resumes_in_an_empty_nats() {
     let webhook = Webhook::answering(204);
     let install = || {
-        let mut installation = Installation::new(&[&REPLAY[..], &["--notify-on-replay"]].concat());
+        let mut installation =
+            Installation::new(&[&REPLAY_FLAGS[..], &["--notify-on-replay"]].concat());
         installation.add_webhook(webhook.url(), SECRET);
         installation.flags.extend(["--partitions", "4"].map(String::from));
         installation
@@ -126,7 +127,7 @@ fn a_backup_taken_with_unprocessed_events_resumes_in_an_empty_nats() {
     let alarms = wait_for_alarms(&new, &fleet.expected);
     let trail = new.manage(&format!("alarms trail {}", theft["id"].as_str().unwrap()));
     assert_contains(&trail, "seen");
-    acknowledge_all_that_are_raised(&new);
+    acknowledge_raised_alarms(&new);
 
     let delivered = wait_for("every alarm to be delivered", || {
         let events = webhook.accepted();
@@ -140,7 +141,7 @@ fn a_backup_taken_with_unprocessed_events_resumes_in_an_empty_nats() {
 
 #[test]
 fn on_the_replay_clock_repartitioning_changes_no_result() {
-    let mut deployment = Deployment::start(Installation::new(&REPLAY), 16);
+    let mut deployment = Deployment::start(Installation::new(&REPLAY_FLAGS), 16);
     let url = deployment.installation.nats.url();
     let fleet = Fleet::simulate(&deployment.installation, "4min");
     let parts = split_events(&deployment.installation, &fleet, 4);
@@ -173,7 +174,7 @@ fn on_the_replay_clock_repartitioning_changes_no_result() {
     }
     Results::of_tail(&String::from_iter(lines)).assert_equals(&fleet.expected);
     wait_for_alarms(&deployment, &fleet.expected);
-    acknowledge_all_that_are_raised(&deployment);
+    acknowledge_raised_alarms(&deployment);
     let applied = deployment.manage(&format!("rules apply {}", fleet.rules));
     assert_contains(&applied, "already in effect");
 }
@@ -221,7 +222,7 @@ fn on_the_live_clock_timers_windows_and_alarms_move_with_their_keys() {
     assert_eq!(left_open.len(), 13);
     assert_eq!(trucks, BTreeSet::from_iter((3..16).map(|it| format!("T{it}"))));
     assert_eq!(of_rule("busy").iter().filter(|it| it["fields"]["doors"] == 4).count(), 4);
-    acknowledge_all_that_are_raised(&deployment);
+    acknowledge_raised_alarms(&deployment);
     assert_eq!(Vec::from_iter(alarms(&deployment).iter().map(|it| it["matches"].clone())), [4; 4]);
 }
 
@@ -231,10 +232,9 @@ fn alarms_moved_into_one_partition_are_merged_and_the_merged_alarm_clears() {
     const RULES: &str = "create schema Load(truck string, yard string, tons double);
         @name('heavy') @alarm(level=2, off_delay='1 sec')
         select avg(tons) as tons from Load#time(1 sec) group by yard having avg(tons) > 30;";
-    let mut deployment = Deployment::start(Installation::new(&REPLAY[..2]), 16);
+    let mut deployment = Deployment::start(Installation::new(&REPLAY_FLAGS[..2]), 16);
     deployment.apply(&deployment.file("yard.epl", RULES));
-    // Every three yards share a millisecond, so that some alarms begin at the same time and others
-    // do not.
+    // Give each three yards the same millisecond, so that only some alarms begin at the same time.
     let send = |deployment: &Deployment, second: i64, yards: std::ops::Range<i64>, tons: u32| {
         let event = |yard: i64| {
             let time = 1_000 * second + yard / 3;

@@ -21,8 +21,7 @@ const DEVICES: usize = 5_000;
 const RULES: &str = "create schema Sensor(vehicle string, sensorValue int);
     @name('all') select vehicle, sensorValue from Sensor;";
 
-/// Two rules: `all` matches every reading, and `silent` matches when a vehicle sends nothing for 4
-/// s after a reading.
+/// Two rules: `all` matches every reading, and `silent` a vehicle that then sends nothing for 4 s.
 pub(crate) const HEARD_AND_SILENT: &str = "create schema Sensor(vehicle string);
     @name('all') select vehicle from Sensor;
     @name('silent') select s.vehicle from pattern
@@ -58,8 +57,7 @@ pub(crate) fn start_broker_with(
     installation: &Installation,
     settings: &str,
 ) -> Process {
-    // Without `user root`, a Mosquitto started by root becomes a user who cannot read the test's
-    // files.
+    // Without `user root`, a Mosquitto started by root drops to a user who cannot read our files.
     let config = format!("user root\nlistener {} 127.0.0.1\n{settings}", broker.port());
     let config = installation.file("mosquitto.conf", config);
     let mosquitto = Process::start(Command::new("mosquitto").args(["-c", &config]));
@@ -67,8 +65,7 @@ pub(crate) fn start_broker_with(
     mosquitto
 }
 
-/// Waits until ingest has taken `count` readings from the broker, and asserts that it has taken no
-/// more.
+/// Waits until ingest has taken `count` readings from the broker, and asserts it took no more.
 #[track_caller]
 fn wait_for_readings(ingest: &Service, count: usize) {
     let taken = || ingest.metric("portent_ingest_readings_total", "mqtt") as usize;
@@ -131,8 +128,7 @@ fn a_broker_outage_does_not_count_as_device_silence() {
     wait_until("the reading", || tail.output().contains("T0"));
 
     drop(mosquitto);
-    // Wait past the 9 s (its 4 s and the grace) after which the rule would fire if the outage
-    // counted as silence.
+    // If the outage counted as silence, the rule would fire after 9 s (4 s plus the grace).
     thread::sleep(Duration::from_secs(12));
     assert!(!tail.output().contains("silent"), "{}", tail.output());
     let _mosquitto = start_broker(broker, &installation);

@@ -1,4 +1,4 @@
-//! Connecting to NATS: leaf nodes, passwords and certificates.
+//! Tests connecting to NATS, with leaf nodes, passwords and certificates.
 
 use std::time::Duration;
 

@@ -1,5 +1,4 @@
-//! Tests how the services behave, and what they report, in outages, with full streams and after
-//! lost data.
+//! Tests what the services do and report in outages, with full streams and after lost data.
 
 use portent_bus::{Bus, JetStream, now_ms};
 use portent_testing::{Nats, http_get, wait_for};

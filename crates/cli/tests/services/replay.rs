@@ -1,4 +1,4 @@
-//! On the replay clock, the services give the output of `portent run`.
+//! Tests that on the replay clock, the services give the same output as `portent run`.
 
 use portent_testing::Nats;
 

@@ -27,8 +27,7 @@ const LEFT_OPEN: &str = "@name('left_open') select o.truck as truck from pattern
 const UNHEARD: &str = "@name('unheard') select f.truck as truck from pattern
     [every f=Fuel -> (timer:interval(8 sec) and not Fuel(truck = f.truck))];";
 
-/// An installation with one partition, so that all trucks share a matcher and could affect one
-/// another.
+/// An installation with one partition, so that all trucks share a matcher and could interfere.
 struct System {
     deployment: Deployment,
     tail: Process,
@@ -69,6 +68,7 @@ fn event(ty: &str, truck: &str, time_ms: i64) -> Value {
     json!({ "type": ty, "truck": truck, "time": time_ms, "yard": "north" })
 }
 
+/// An event that reports a truck's fuel level.
 fn fuel(truck: &str, time_ms: i64, litres: f64) -> Value {
     let mut reading = event("Fuel", truck, time_ms);
     reading["litres"] = litres.into();

@@ -1,4 +1,4 @@
-//! An alarm's evidence, and `portent why` against the services.
+//! Tests an alarm's evidence, and `portent why` against the services.
 
 use portent_bus::Bus;
 use portent_proto::console::v1::tuning_service_client::TuningServiceClient;
@@ -18,6 +18,7 @@ const RULES: &str = "create schema Tank(truck string, litres double);
     @name('fleet') select sum(litres) from Tank#length(9) having count(*) = 5;
     @name('echo') select truck from Tank;";
 
+/// A `Tank` event, as JSON.
 fn tank(truck: &str, time: i64, litres: i64) -> Value {
     json!({ "type": "Tank", "time": time, "truck": truck, "litres": litres })
 }
@@ -61,8 +62,7 @@ fn an_alarm_keeps_its_evidence() {
     });
     assert_eq!(alarm["evidence"], expected);
 
-    // The evidence must survive the deletion of the events, the removal of the rule and the alarm's
-    // end.
+    // The evidence must survive the events' deletion, the rule's removal and the alarm's end.
     with_bus(&system.installation, async |bus| bus.trim("events.>", u64::MAX >> 1).await.unwrap());
     system.manage(&["rules", "remove", "yard"]);
     let ended = wait_for("the alarm to end", || {

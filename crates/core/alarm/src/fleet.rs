@@ -20,15 +20,14 @@ const MIN_CALLS_PER_SCAN: usize = 1_024;
 /// Receives each transition with its entity's name.
 type EmitNamed<'a, T> = &'a mut dyn FnMut(&str, Transition<T>);
 
-/// The [`Conditions`] of many entities on one clock. Conditions with no entity are under the empty
-/// name.
+/// The [`Conditions`] of many entities on one clock. Those with no entity are under the name `""`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct FleetConditions<T> {
     #[serde(serialize_with = "serialize_sorted", bound(serialize = "T: Serialize"))]
     entities: HashMap<String, Conditions<T>>,
     /// When each entity's next timer is due, with the entity's name.
     timers: BTreeSet<(Timestamp, String)>,
-    /// The time of the first event.
+    /// The time of the first event of any entity.
     start: Option<Timestamp>,
     /// How many more calls to `scan_observed_rules` return `None` before it scans again.
     #[serde(skip)]
@@ -50,8 +49,7 @@ impl<T> Default for FleetConditions<T> {
 }
 
 impl<T> FleetConditions<T> {
-    /// Records an event's time for its entity. Call this for every event, before the rules process
-    /// it.
+    /// Records an event's time for its entity. Call this before the rules process each event.
     #[inline]
     pub fn note_event(&mut self, entity: &str, time: Timestamp) {
         if self.start.is_none() {

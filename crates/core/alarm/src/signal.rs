@@ -1,4 +1,4 @@
-//! What a rule's matches and readings mean for alarms.
+//! The engine's input to alarm conditions: what each match and each reading says about them.
 
 use portent_event::Period;
 use serde::{Deserialize, Serialize};

@@ -90,7 +90,7 @@ pub enum Kind {
 /// Why an episode or an alarm has ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Reason {
-    /// No match came during the off delay.
+    /// The condition ended because no match came for the whole off delay.
     Lapsed,
     /// A clearing match ended the condition.
     Matched,

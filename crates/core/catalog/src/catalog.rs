@@ -50,8 +50,7 @@ pub(crate) struct RawFormat {
 /// entity overrides it.
 #[derive(Clone, Default)]
 pub(crate) struct Entity {
-    /// The attributes' values, in the order of [`Catalog::attributes`]. Trailing nulls may be
-    /// omitted.
+    /// The attributes' values, ordered as [`Catalog::attributes`]. Trailing nulls may be omitted.
     pub(crate) attributes: Arc<[Value]>,
     /// The entity's sensors, sorted by [`Sensor::key`].
     pub(crate) sensors: Arc<[Sensor]>,

@@ -20,8 +20,7 @@ pub(crate) struct CatalogFault {
     pub(crate) owner: FaultOwner,
 }
 
-/// The entity and the sensor that a fault is in. An import uses them to find the CSV row that
-/// caused it.
+/// The entity and the sensor that a fault is in, by which an import finds the CSV row to blame.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct FaultOwner {
     pub(crate) entity: Option<String>,

@@ -94,7 +94,7 @@ impl Row<'_> {
         self.cells.iter().find(|(known, _)| *known == key).map(|(_, text)| *text)
     }
 
-    /// The row's entity and, if `is_sensor`, its sensor.
+    /// What a fault in this row is attributed to: its entity and, if `is_sensor`, its sensor.
     fn owner(&self, is_sensor: bool) -> FaultOwner {
         let sensor = self.get("sensor").filter(|_| is_sensor).map(str::to_owned);
         FaultOwner { entity: Some(self.entity.to_owned()), sensor }

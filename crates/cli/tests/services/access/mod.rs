@@ -1,4 +1,4 @@
-//! Authentication, roles and the audit log.
+//! Tests authentication, roles and the audit log.
 
 mod oidc;
 mod refusals;

@@ -1,5 +1,4 @@
-//! Tries every gRPC call and HTTP route with no token, with a wrong token, and with each role's
-//! token.
+//! Tries every gRPC call and HTTP route with no token, a wrong token, and each role's token.
 
 use std::net::SocketAddr;
 
@@ -44,8 +43,7 @@ const ROLES_BY_CALL: [(&[&str], &str); 4] = [
     ),
 ];
 
-/// Calls to try besides those in Portent's `.proto` files: standard ones, and one that does not
-/// exist.
+/// Calls to try besides those in Portent's `.proto` files: standard ones, and a nonexistent one.
 const NOT_IN_OUR_PROTOS: [&str; 4] = [
     "/grpc.health.v1.Health/Check",
     "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo",
@@ -173,8 +171,7 @@ fn every_call_and_route_admits_only_its_roles() {
         UNAUTHORIZED
     });
 
-    // These routes need no token: Kubernetes's probes have none, and neither does a browser before
-    // it signs in.
+    // These routes need no token: Kubernetes's probes have none, nor has a browser before sign-in.
     for (listener, path) in
         [("ops", "/healthz"), ("ops", "/readyz"), ("api", "/"), ("api", "/sign-in")]
     {

@@ -1,5 +1,5 @@
-//! The Helm chart's pods, alerts and dashboard. `tests/kubernetes` checks the chart against a real
-//! API server.
+//! Tests the Helm chart's pods, alerts and dashboard. `tests/kubernetes` checks the chart against a
+//! real API server.
 
 mod pods;
 
@@ -24,8 +24,7 @@ use crate::webhook::{SECRET, Webhook};
 const COMPONENTS: [&str; 7] =
     ["ingest", "semantic", "matcher", "predictor", "optimizer", "alarm-sink", "console"];
 
-/// A rule that exceeds its budget and is suspended at once, so that the suspension metric is
-/// exported.
+/// A rule that exceeds its budget and is suspended at once, so that the suspension metric exists.
 const GREEDY: &str = "create schema Position(vehicle string, speed double);
     @name('greedy') @limit(steps=1) select a.speed as speed from pattern
         [every a=Position -> Position(speed + a.speed < 0)];";

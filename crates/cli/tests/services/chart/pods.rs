@@ -1,5 +1,4 @@
-//! Runs the pods of the rendered Helm chart as local processes. Only their addresses and paths are
-//! changed.
+//! Runs the rendered Helm chart's pods as local processes, changing only addresses and paths.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -36,6 +35,7 @@ pub(super) fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 
+/// The text of a JSON string. Panics for any other value.
 pub(super) fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_else(|| panic!("{value} is not text"))
 }

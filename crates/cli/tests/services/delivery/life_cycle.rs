@@ -1,4 +1,4 @@
-//! Alarms from their raising to their end, as operators and destinations see them.
+//! Tests alarms from their raising to their end, as operators and destinations see them.
 
 use std::collections::BTreeSet;
 
@@ -81,6 +81,7 @@ impl System {
     }
 }
 
+/// The text of a JSON string. Empty for any other value.
 fn text(value: &Value) -> String {
     value.as_str().unwrap_or_default().to_owned()
 }
@@ -133,7 +134,7 @@ fn nine_matches_of_a_theft_are_one_alarm_and_a_replay_notifies_only_if_asked() {
 }
 
 #[test]
-fn webhook_alertmanager_and_trail_follow_each_state() {
+fn each_alarm_state_reaches_the_webhook_alertmanager_and_the_audit_trail() {
     let address = free_address();
     let manager = format!("[alertmanagers.b]\nurl = 'http://{address}'\nresolve_after = '1h'");
     let system = System::start(&REPLAY, TANK_RULES, &manager);

@@ -63,13 +63,12 @@ struct Snapshot {
     live: Option<SavedState>,
 }
 
-/// One saved state, and how far the output had come.
+/// One saved state, and how many result rows had been output by then.
 #[derive(Clone, PartialEq, Message)]
 struct SavedState {
     /// The engine's checkpoint, or the state of each matcher stage.
     #[prost(bytes = "bytes", repeated, tag = 1)]
     states: Vec<Bytes>,
-    /// How many rows had been given when the state was saved.
     #[prost(uint64, tag = 2)]
     rows_given: u64,
 }
@@ -273,8 +272,7 @@ impl Matcher {
             let place = PartitionInfo { partitions: 1, ..PartitionInfo::default() };
             (STAGES[at].open)(place, saved.get(at).cloned().unwrap_or_default()).unwrap()
         };
-        // Match ids are derived from sequence numbers, so start above any used before the
-        // checkpoint.
+        // Match ids derive from sequence numbers, so start above any used before the checkpoint.
         let sequence = if saved.is_empty() { 0 } else { u32::MAX.into() };
         Self { stages: (0..stages).map(open).collect(), sequence, rows: BTreeMap::new() }
     }

@@ -1,5 +1,4 @@
-//! Tests that a stored installation on the live clock resumes correctly, however long ago it
-//! stopped.
+//! Tests that a stored installation on the live clock resumes, however long ago it stopped.
 
 use std::collections::BTreeMap;
 use std::path::Path;

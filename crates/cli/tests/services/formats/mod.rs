@@ -1,4 +1,4 @@
-//! Data that was stored in each format version still opens. `tests/formats/record` makes the
+//! Tests that data stored in each format version still opens. `tests/formats/record` makes the
 //! fixtures.
 
 mod checkpoints;
@@ -12,7 +12,7 @@ use portent_testing::wait_for;
 use crate::deployment::{Deployment, Results};
 use crate::harness::{Installation, json_lines, pick, portent};
 
-/// One folder of fixtures for each format version.
+/// The folders of fixtures, one for each version of the stored format.
 fn versions() -> Vec<PathBuf> {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/formats");
     let entries = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
@@ -21,6 +21,7 @@ fn versions() -> Vec<PathBuf> {
     versions
 }
 
+/// The path of the fixture file `name` in a format version's folder.
 fn path(version: &Path, name: &str) -> String {
     version.join(name).display().to_string()
 }

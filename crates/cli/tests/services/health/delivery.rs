@@ -1,4 +1,4 @@
-//! The health conditions of destinations.
+//! Tests the health conditions that report problems with alarm destinations.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! The health conditions of listeners, certificates and the MQTT broker.
+//! Tests the health conditions that report problems with listeners, certificates and MQTT.
 
 use std::net::TcpStream;
 use std::process::Command;

@@ -88,7 +88,7 @@ fn assert_fires(series: &str, condition: HealthCondition) {
 }
 
 #[test]
-fn every_condition_has_an_alert_a_remedy_and_a_test_that_brings_it_about() {
+fn every_health_condition_has_an_alert_a_documented_remedy_and_a_test() {
     let manual = include_str!("../../../../../docs/guides/operations.md");
     let tests = [
         include_str!("delivery.rs"),

@@ -1,4 +1,4 @@
-//! The health conditions of processes, stages and streams.
+//! Tests the health conditions that report problems with processes, stages and streams.
 
 use std::process::Command;
 

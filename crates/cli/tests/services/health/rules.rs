@@ -1,5 +1,4 @@
-//! The health conditions of rules that reach their limits, or that read types and fields that never
-//! arrive.
+//! Tests the health conditions for rules that reach limits, or whose types or fields never arrive.
 
 use std::sync::Arc;
 
@@ -43,7 +42,7 @@ fn wait_until_healthy(all: &Service) {
 }
 
 #[test]
-fn a_misspelt_type_or_field_is_a_problem_until_the_right_one_comes() {
+fn a_misspelt_type_or_field_is_reported_until_the_correct_spelling_arrives() {
     let rules = "@name('faulty') select truck from Tank(fault = 'leak');
         @name('low') select a.truck from Tank#lastevent as a, Door#lastevent as b where a.litres < 5;
         @name('opened') select d.truck from pattern [every d=Door(open)];";
@@ -121,9 +120,9 @@ fn a_misspelt_mapping_selector_is_reported() {
     all.assert_raises(HealthCondition::FieldNeverArrives, "did you mean `$.tank.liters`?");
 }
 
-/// The checkpoint's rule text is altered, to stand for a release that compiles it differently.
+/// Alters the rule text in a checkpoint, to imitate a release that compiles the rule differently.
 #[test]
-fn a_rule_whose_state_cannot_be_restored_is_named() {
+fn a_health_condition_names_a_rule_whose_state_cannot_be_restored() {
     let rule = "@name('total') select truck, count(*) from Tank#time(1 hour) group by truck;";
     let (installation, mut all) = start(&[], rule);
     send(&all, [tank("T1", "A")]);

@@ -1,4 +1,4 @@
-//! The health conditions of late events.
+//! Tests the health conditions that report late events.
 
 use portent_bus::now_ms;
 use portent_runtime::health::HealthCondition;

@@ -1,5 +1,4 @@
-//! Runs the real services on an in-memory bus, in simulated time, and injects random faults from a
-//! seed.
+//! Runs the real services on an in-memory bus in simulated time, with seeded random faults.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -103,8 +102,8 @@ pub(super) fn simulate<T>(seed: u64, world: impl Future<Output = T>) -> T {
     runtime.enable_time().start_paused(true).build().unwrap().block_on(world)
 }
 
-/// Logs the script's steps at their times, and collects the results. `rng` drives the faults, and
-/// is `None` for a run without them.
+/// Appends the script's entries to the stream at their times, and collects the results. `rng`
+/// drives the faults, and is `None` for a run without them.
 async fn run_simulation(script: &[ScriptStep], mut rng: Option<fastrand::Rng>) -> SentResults {
     let (bus, started) = (Arc::new(Memory::starting_at(START_MS)), Instant::now());
     let platform = open_platform(FaultyBus::new(bus.clone(), None)).await;

@@ -57,13 +57,12 @@ pub(super) fn rule_set(version: u64, source: String, key_field: &str) -> change:
     change::Kind::RuleSet(RuleSet { name, version, source, key_field, ..RuleSet::default() })
 }
 
-/// The schemas and all the rules, with 3 for each `$`.
+/// The text of the schemas and of all [`RULES`], with each placeholder `$` replaced by 3.
 pub(super) fn rules() -> String {
     SCHEMAS.to_owned() + &RULES.concat().replace('$', "3")
 }
 
-/// A scenario in which the trucks' readings arrive over random networks, under rules that do not
-/// change.
+/// A scenario in which the trucks' readings arrive over random networks, with no rule edits.
 pub(super) fn scenario(rng: &mut Rng) -> Scenario {
     let mut sent =
         Vec::from_iter(TRUCKS.into_iter().flat_map(|truck| messages_of_truck(truck, rng)));
@@ -84,7 +83,7 @@ pub(super) fn scenario(rng: &mut Rng) -> Scenario {
     }
 }
 
-/// Adds a catalog, edits and an outage.
+/// Adds a catalog, random edits to it and the rules, and an outage to a scenario.
 pub(super) fn add_disturbances(scenario: &mut Scenario, rng: &mut Rng) {
     let outage_ms = 1_000 * rng.i64(5..SENDING_SECONDS);
     scenario.outage_ms = outage_ms..outage_ms + 6_000;

@@ -29,8 +29,7 @@ use self::script::Scenario;
 use self::sorted::{FinalResults, first_difference, local_rules};
 use crate::conformance::{cases, compile, key_field};
 
-/// The test fails if fewer conformance cases than this have local rules, as it would check too
-/// little.
+/// With fewer conformance cases that have local rules, the test fails for checking too little.
 const MIN_LOCAL_CASES: usize = 149;
 
 /// The random seeds to try: `PORTENT_TEST_SEEDS` of them (or `default_count`), starting at
@@ -62,9 +61,9 @@ fn local_rules_converge_to_the_results_of_the_events_in_time_order() {
     assert!(cancelled > 0 && BTreeSet::from_iter(&alarms).len() >= 4, "the fleet is too tame");
 }
 
-/// The alarm updates, grouped by alarm. Ids, serial numbers and flood ids are blanked, since they
-/// depend on how the logs were split into messages.
-fn histories(outcome: &SentResults) -> Vec<Alarm> {
+/// The alarm updates, grouped by alarm. Ids, serial numbers and the ids of floods (bursts of
+/// alarms) are blanked, since they depend on how the logs were split into messages.
+fn alarm_updates(outcome: &SentResults) -> Vec<Alarm> {
     let mut by_id: BTreeMap<&str, Vec<Alarm>> = BTreeMap::new();
     for update in &outcome.alarms {
         let history = by_id.entry(&update.id).or_default();
@@ -101,7 +100,7 @@ fn crashes_redeliveries_and_edits_give_the_results_of_a_run_without_faults() {
         let rows =
             |it: &SentResults| [without_ids(&it.matches), without_ids(&it.cancellations)].concat();
         let difference = first_difference(&rows(&expected), &rows(&found))
-            .or_else(|| first_difference(&histories(&expected), &histories(&found)));
+            .or_else(|| first_difference(&alarm_updates(&expected), &alarm_updates(&found)));
         assert_eq!(difference, None, "seed {seed}");
         rules.extend(expected.alarms.into_iter().map(|alarm| alarm.rule));
     }

@@ -25,8 +25,7 @@ pub(super) fn deliver(sent: &[Message], longest_ms: i64, rng: &mut Rng) -> Vec<M
     let (mut networks, mut arrived) = (BTreeMap::new(), Vec::new());
     let span_ms = sent.iter().map(|message| message.after_ms).max().unwrap_or_default();
     for message in sent {
-        // Do not delay events without an entity, since the services restore order only within an
-        // entity.
+        // Do not delay events without an entity: the services restore order only within an entity.
         let longest_ms = if message.entity().is_empty() { 0 } else { longest_ms };
         let network = networks.entry(message.entity());
         let network = network.or_insert_with(|| Network::random(span_ms, longest_ms, rng));
@@ -48,8 +47,7 @@ enum Network {
     Uploads { period_ms: i64, phase_ms: i64, is_newest_first: bool },
     /// Every message takes a random time, up to `max_delay_ms`.
     Jitter { max_delay_ms: i64 },
-    /// One message in five takes a random time up to `max_delay_ms`, and the others are not
-    /// delayed.
+    /// One message in five takes a random time up to `max_delay_ms`. The rest are not delayed.
     Stragglers { max_delay_ms: i64 },
     /// The device is offline from `from_ms` to `to_ms`. The readings that it has stored arrive
     /// `wait_ms` after it is back.

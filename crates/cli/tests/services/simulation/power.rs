@@ -49,7 +49,7 @@ struct ExternalLog {
     acknowledged: BTreeMap<String, RangeInclusive<i64>>,
     /// The alarms' ids, by rule and truck.
     alarms: BTreeMap<(String, String), BTreeSet<String>>,
-    /// The losses that the services have reported.
+    /// The losses of stored messages that the services have reported.
     losses: Vec<Loss>,
     /// When the last power loss happened.
     last_loss_ms: i64,
@@ -142,6 +142,7 @@ impl World {
     }
 }
 
+/// Sends readings through random power losses, and returns what was observed from outside.
 async fn run_simulation(mut rng: Rng) -> ExternalLog {
     let (bus, started) = (Arc::new(Memory::starting_at(START_MS)), Instant::now());
     let world =

@@ -22,14 +22,14 @@ pub(super) const START_MS: i64 = 4_000_000_000_000;
 /// Readings that arrive within this period form one batch.
 const BATCH_MS: i64 = 250;
 
-/// The interval between ticks. It is the longest that the services do not take for an outage.
+/// The interval between ticks. The services would treat any longer interval as an outage.
 const TICK_INTERVAL_MS: i64 = 3_000;
 
 /// How long the script runs on for the last corrections, beyond the time for which the services may
 /// wait for delayed events.
 const DRAIN_MS: i64 = 20_000;
 
-/// What is logged at one moment, `after_ms` from the start.
+/// The entries to append to the `readings` stream at one moment, `after_ms` from the start.
 #[derive(Default)]
 pub(super) struct ScriptStep {
     pub(super) after_ms: i64,
@@ -49,8 +49,8 @@ pub(super) struct Scenario {
     pub(super) arrivals: Vec<Message>,
     /// The edits to the rules and the catalog, each with its time in milliseconds from the start.
     pub(super) edits: Vec<(i64, change::Kind)>,
-    /// An outage, in milliseconds from the start. During it nothing is logged, and arriving
-    /// readings are lost.
+    /// When the outage lasts, in milliseconds from the start. During it nothing is appended to the
+    /// stream, and arriving readings are lost.
     pub(super) outage_ms: Range<i64>,
     /// The longest that the network delays a message.
     pub(super) longest_delay_ms: i64,
@@ -72,7 +72,7 @@ impl Scenario {
         }
     }
 
-    /// What is logged for this scenario, step by step in time order.
+    /// The steps that append this scenario's entries to the `readings` stream, in time order.
     pub(super) fn script(&self) -> Vec<ScriptStep> {
         let last_ms = self.arrivals.last().map_or(0, |last| last.after_ms);
         let end_ms = last_ms + self.longest_delay_ms * 3 / 2 + DRAIN_MS;

@@ -12,7 +12,7 @@ use portent_plan::{Program, Site};
 use super::cluster::SentResults;
 use super::script::Scenario;
 
-/// The results of local rules, up to some time.
+/// The matches and alarms of local rules that stand after all corrections, up to some time.
 #[derive(Debug, Default)]
 pub(super) struct FinalResults {
     /// Each match's rule, its time in milliseconds, whether it is a retraction, and its values.

@@ -122,7 +122,7 @@ pub struct Update<'a, T> {
     pub identity: &'a Identity,
     /// The alarm after the change.
     pub alarm: &'a Alarm<T>,
-    /// What has happened.
+    /// What has happened to the alarm.
     pub change: Change,
     /// When the change happened: in the entity's event time, or the time of an operator's action.
     pub time: Timestamp,
@@ -148,8 +148,7 @@ pub struct Origin {
     pub rule_set: String,
     /// The entity's name. Empty if the result is not about a single entity.
     pub entity: String,
-    /// Whether late events produced the result, after its entity's clock had passed the result's
-    /// time.
+    /// Whether late events produced the result after its entity's clock had passed its time.
     pub is_late: bool,
 }
 

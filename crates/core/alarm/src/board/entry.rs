@@ -15,8 +15,7 @@ pub(super) const ACKNOWLEDGE_TIMEOUT: Period = Period::from_millis(24 * 3_600_00
 /// How long an alarm that has ended may still be corrected. This is the matcher's longest horizon.
 pub(super) const CORRECTION_HORIZON: Period = Period::from_millis(7 * 24 * 3_600_000);
 
-/// An alarm, with the board's bookkeeping about its episode (one period in which its condition
-/// holds).
+/// An alarm, with the board's bookkeeping about its episode.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Entry<T> {
     pub(super) alarm: Alarm<T>,
@@ -42,7 +41,7 @@ pub(super) struct Entry<T> {
     pub(super) is_dismissed: bool,
     /// Whether the rule has lost state since the alarm was raised, so that an end proves nothing.
     pub(super) is_in_doubt: bool,
-    /// The detail stored with the episode, if it comes from a different match than the alarm's.
+    /// The caller's data stored with the episode, if it is from another match than the alarm's.
     pub(super) episode_detail: Option<T>,
 }
 

@@ -48,8 +48,7 @@ pub struct Board<T> {
     entries: BTreeMap<EpisodeKey, Entry<T>>,
     /// The timer queues, indexed by [`Queue`].
     queues: [BTreeSet<(Timestamp, EpisodeKey)>; 4],
-    /// The entries that are not closed. An identity has few open entries, but may have many closed
-    /// ones.
+    /// The keys of the entries that are not closed, so that searches skip the many closed ones.
     open: BTreeSet<EpisodeKey>,
     /// The conditions whose transitions the board derives from matches.
     untracked: Untracked<T>,
@@ -305,8 +304,8 @@ impl<T: Clone + Default> Board<T> {
         listener: Listener<T>,
     ) {
         let is_continued = |(other, open): &(&EpisodeKey, &Entry<T>)| {
-            // An untracked alarm that ended for lack of matches still counts as lasting if the new
-            // episode began before that end: its next match was then in flight.
+            // An untracked alarm that ended for lack of matches is treated as still holding if the
+            // new episode began before that end: the alarm's next match was then still in flight.
             let lasts = open.end.is_none_or(|(end, why)| why == Reason::Lapsed && key.raised < end);
             let is_handed_over = lasts && entry.is_tracked && !open.is_tracked;
             let recurs =
@@ -406,8 +405,7 @@ impl<T: Clone + Default> Board<T> {
         }
     }
 
-    /// Fires every timer that is due, oldest first. `since` is the running time before this
-    /// advance.
+    /// Fires every due timer, oldest first. `since` is the running time before the clock moved.
     fn fire_timers(&mut self, since: Timestamp, listener: Listener<T>) {
         let Clock { now, running, .. } = self.clock;
         let is_past = |ago: &Period| *ago <= Period::default();
@@ -455,8 +453,8 @@ impl<T: Clone + Default> Board<T> {
     }
 
     /// Stores an entry that was taken off the board or is new. If its alarm is closed and its
-    /// condition has ended, only a correction can need it: its detail is freed, since a correction
-    /// carries its own, and an untracked entry is not stored at all.
+    /// condition has ended, only a correction can need the entry. Its detail is then freed, since a
+    /// correction carries its own, and an untracked entry is not stored at all.
     fn put_back(&mut self, key: EpisodeKey, mut entry: Entry<T>) {
         if is_finished(&entry) {
             (entry.alarm.detail, entry.episode_detail) = (T::default(), None);

@@ -41,8 +41,7 @@ pub(super) struct Untracked<T> {
     timers: BTreeSet<(Timestamp, Arc<Owner>)>,
 }
 
-/// One owner's conditions. Between matches, their event time advances with the board's running
-/// time.
+/// One owner's conditions. Between matches, their event time advances with the running time.
 #[derive(Serialize, Deserialize)]
 struct Tracker<T> {
     conditions: Conditions<IdAndDetail<T>>,

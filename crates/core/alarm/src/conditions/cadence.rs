@@ -39,8 +39,7 @@ impl Cadence {
         (sorted[1] > 0).then(|| Period::from_millis(sorted[1].into()))
     }
 
-    /// Moves the time of the latest report forward by `by`, which shortens the next interval by as
-    /// much.
+    /// Moves the latest report's time forward by `by`, which shortens the next interval by as much.
     pub(super) fn shift(&mut self, by: Period) {
         self.latest = self.latest.map(|latest| latest + by);
     }

@@ -27,12 +27,10 @@ const STALE_LIFETIME: Period = Period::from_millis(24 * 3_600_000);
 /// A condition chatters once it has come back [`CHATTER_RETURNS`] times in a row, each time within
 /// this gap of ending.
 const CHATTER_GAP: Period = Period::from_millis(10 * 60_000);
-/// How many times in a row a condition must come back within [`CHATTER_GAP`] to count as
-/// chattering.
+/// A condition that comes back this many times in a row within [`CHATTER_GAP`] is chattering.
 const CHATTER_RETURNS: u32 = 2;
 
-/// The most series (sensors or groups) that one condition remembers. Beyond that, it forgets the
-/// oldest.
+/// The most series (sensors or groups) that one condition remembers. It forgets the oldest first.
 const MAX_SERIES: usize = 64;
 
 const MILLISECOND: Period = Period::from_millis(1);
@@ -44,11 +42,9 @@ pub(super) type Report<'a, T> = &'a mut dyn FnMut(Kind, Timestamp, &Episode<T>);
 /// The phase of a condition: not holding, holding but not yet raised, or raised.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Phase<T> {
-    /// The condition does not hold. Its last episode is remembered for a while, to detect
-    /// chattering.
+    /// The condition does not hold. It is remembered for a while, to detect chattering.
     Over,
-    /// The condition holds, and the on delay is running. `level` and `detail` are the latest
-    /// match's.
+    /// The condition holds, and the on delay runs. `level` and `detail` are the latest match's.
     Pending { since: Timestamp, level: u32, detail: T },
     /// The condition has held for its on delay, and its episode is open.
     Raised(Episode<T>),
@@ -60,7 +56,7 @@ pub(crate) struct Condition<T> {
     /// The rule's delays and latching, and what decides the condition.
     pub(crate) policy: Policy,
     pub(crate) phase: Phase<T>,
-    /// The time of the last match or reading, or of being raised or marked stale.
+    /// When the condition last got a match or a reading, or was raised or marked stale.
     last_seen: Timestamp,
     /// When a reading last made the condition true.
     last_true: Timestamp,
@@ -73,7 +69,7 @@ pub(crate) struct Condition<T> {
     series: Vec<u64>,
     /// Whether more than one series has made the condition true. The episode's detail may then come
     /// from a series that is no longer in `series`.
-    has_had_several: bool,
+    had_many_series: bool,
     /// For a rule that alarms on too few events: when the newest `group by` group behind the
     /// condition had its first event.
     group_since: Option<Timestamp>,
@@ -88,7 +84,7 @@ pub(crate) struct Condition<T> {
 /// The facts about the entity and the rule that are needed to compute a condition's due time.
 #[derive(Clone, Copy)]
 pub(super) struct TimerContext {
-    /// The entity's usual interval between reports.
+    /// The usual interval between the entity's events, with a burst counted as one.
     pub(super) interval: Option<Period>,
     /// Whether the subject is one sensor, which may report less often than its entity.
     pub(super) is_sensor: bool,
@@ -106,7 +102,7 @@ impl<T> Condition<T> {
             false_since: None,
             cadence: Cadence::default(),
             series: Vec::new(),
-            has_had_several: false,
+            had_many_series: false,
             group_since: None,
             previous: None,
             quick_returns: 0,
@@ -144,7 +140,7 @@ impl<T> Condition<T> {
             first.series.retain(|series| !second.series.contains(series));
             first.series.extend(second.series);
             first.series.truncate(MAX_SERIES);
-            first.has_had_several = true;
+            first.had_many_series = true;
         }
         first
     }
@@ -153,7 +149,7 @@ impl<T> Condition<T> {
     /// repartition: a series that has moved to another partition would never turn false here. The
     /// series that remain are added again by their next readings.
     pub(super) fn forget_scattered_series(&mut self) {
-        if std::mem::take(&mut self.has_had_several) {
+        if std::mem::take(&mut self.had_many_series) {
             self.series.clear();
         }
     }
@@ -278,7 +274,7 @@ impl<T> Condition<T> {
             }
             Phase::Pending { since, .. } => *since,
             Phase::Over => {
-                (self.last_true, self.series, self.has_had_several) = (time, Vec::new(), false);
+                (self.last_true, self.series, self.had_many_series) = (time, Vec::new(), false);
                 time
             }
         };
@@ -320,7 +316,7 @@ impl<T> Condition<T> {
             _ if !self.needs_readings() => {}
             Verdict::Abnormal => {
                 if known.is_none() {
-                    self.has_had_several |= !self.series.is_empty() || self.false_since.is_some();
+                    self.had_many_series |= !self.series.is_empty() || self.false_since.is_some();
                     self.series.truncate(MAX_SERIES - 1);
                     self.series.insert(0, observed.series);
                 }
@@ -361,8 +357,7 @@ impl<T> Condition<T> {
         }
     }
 
-    /// Moves every stored time by `by`. If an episode is open, reports its new start as a
-    /// correction.
+    /// Moves every stored time by `by`, and reports an open episode's new start as a correction.
     pub(super) fn shift(&mut self, by: Period, report: Report<T>) {
         self.postpone(by);
         self.group_since = self.group_since.map(|time| time + by);

@@ -23,8 +23,7 @@ pub(super) struct Groups {
     first_seen: BTreeMap<u64, Timestamp>,
 }
 
-/// Hashes an alarm's key and sensor. Pass an empty string for a part that the group does not
-/// determine.
+/// Hashes an alarm's key and sensor. Pass `""` for a part that the group does not determine.
 fn alarm_hash(key: &str, sensor: &str) -> u64 {
     xxh3_64_with_seed(sensor.as_bytes(), xxh3_64(key.as_bytes()))
 }

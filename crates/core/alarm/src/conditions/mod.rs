@@ -25,8 +25,7 @@ use self::groups::Groups;
 use crate::signal::{Basis, Clearance, KeyPattern, Observation, Policy, Signal, Verdict};
 use crate::transition::{Episode, Reason, Subject, Transition};
 
-/// The most conditions for one entity. Beyond that, the condition whose timer is due first is
-/// evicted.
+/// The most conditions for one entity. Beyond that, the one whose timer is due first is evicted.
 const CAPACITY: usize = 50_000;
 
 /// How many conditions [`Conditions::observed_rules`] checks one by one. To bound its cost, it
@@ -49,8 +48,7 @@ pub(crate) type Emit<'a, T> = &'a mut dyn FnMut(Transition<T>);
 pub struct Conditions<T> {
     /// The usual interval between the entity's events.
     cadence: Cadence,
-    /// When the rules' windows began to fill: at the entity's first event, or at the end of the
-    /// last outage.
+    /// When the rules' windows began to fill: the entity's first event, or the last outage's end.
     filling_since: Option<Timestamp>,
     /// `None` for an entity with no conditions, which is the usual case.
     active: Option<Box<Active<T>>>,
@@ -82,7 +80,7 @@ impl<T> Default for Active<T> {
 }
 
 impl<T> Conditions<T> {
-    /// Notes an event of the entity. Call this for every event, before the rules process it.
+    /// Records an event's time. Call this for each of the entity's events, before the rules run.
     #[inline]
     pub fn note_event(&mut self, time: Timestamp) {
         self.filling_since.get_or_insert(time);
@@ -180,8 +178,7 @@ impl<T> Conditions<T> {
         }
     }
 
-    /// Stores a condition and queues its timer, or drops the condition if it has no state worth
-    /// keeping.
+    /// Stores a condition and queues its timer, or drops it if it has no state worth keeping.
     pub(crate) fn insert(&mut self, subject: Arc<Subject>, mut condition: Box<Condition<T>>) {
         if !condition.is_droppable() {
             condition.queued_due = condition.due(self.timer_context(&subject));
@@ -238,8 +235,7 @@ impl<T> Conditions<T> {
         active.groups.retain(|rule, _| !is_gone(rule));
     }
 
-    /// Adds the conditions of `other`. Two with the same subject become one, with the earlier
-    /// episode.
+    /// Adds the conditions of `other`. Two with the same subject merge into the earlier episode.
     pub fn merge(&mut self, other: Self) {
         if self.filling_since.is_none() {
             (self.cadence, self.filling_since) = (other.cadence, other.filling_since);
@@ -328,8 +324,7 @@ impl<T: Clone> Conditions<T> {
         self.advance(time, emit);
     }
 
-    /// Applies a reading's verdict on a rule's condition. Call this after any match of that
-    /// reading.
+    /// Applies a reading's verdict on a rule's condition. Call this after the reading's matches.
     pub fn observe(&mut self, rule: &str, observed: &Observation, time: Timestamp, emit: Emit<T>) {
         self.advance(time, emit);
         for subject in self.subjects_of(rule, observed) {
@@ -358,15 +353,13 @@ impl<T: Clone> Conditions<T> {
         self.edit_all(&mut |_| {}, |condition, _| condition.postpone(length));
     }
 
-    /// Records that an outage lasted until `end`, so that every rule's window must fill again from
-    /// then.
+    /// Records that an outage lasted until `end`, from when every rule's window must fill again.
     pub fn note_outage(&mut self, end: Timestamp) {
         self.filling_since = self.filling_since.max(Some(end));
         self.edit_all(&mut |_| {}, |_, _| {});
     }
 
-    /// Records that a rule has lost its state at `time`, so that its window must fill again from
-    /// then.
+    /// Records that a rule lost its state at `time`, from when its window must fill again.
     pub fn restart_rule(&mut self, rule: &str, time: Timestamp) {
         let active = self.active.get_or_insert_default();
         active.restarts.insert(rule.to_owned(), time);
@@ -455,8 +448,7 @@ impl<T: Clone> Conditions<T> {
         }
     }
 
-    /// Runs `work` on a condition that is not currently stored, emits its transitions, and then
-    /// stores it.
+    /// Runs `work` on a condition that is not stored yet, emits its transitions, and stores it.
     fn edit_and_insert(
         &mut self,
         subject: Arc<Subject>,

@@ -42,7 +42,7 @@ fn match_at(second: i64, edit: impl FnOnce(&mut Match<()>)) -> Op {
     Op::Match(Box::new(it))
 }
 
-/// A plain abnormal match, under [`LAPSES`].
+/// A plain abnormal match, under the policy [`LAPSES`].
 fn hit(second: i64) -> Op {
     with_policy(LAPSES, second)
 }
@@ -52,7 +52,7 @@ fn with_policy(policy: Policy, second: i64) -> Op {
     match_at(second, |it| it.signal.policy = policy)
 }
 
-/// An abnormal match under [`LATCHES`].
+/// An abnormal match under the policy [`LATCHES`].
 fn latched(second: i64) -> Op {
     with_policy(LATCHES, second)
 }

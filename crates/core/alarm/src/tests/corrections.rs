@@ -30,7 +30,7 @@ struct Simulation {
     board: Board<i64>,
     /// How many transitions the board has been sent.
     sent: usize,
-    /// One line of text for each update that was not quiet, since the last check.
+    /// One line of text for each update since the last check, except audit-trail-only ones.
     updates: Vec<String>,
     /// The latest state of each alarm that has not been cancelled, by id.
     alarms: BTreeMap<String, FinalAlarm>,
@@ -127,7 +127,7 @@ impl Simulation {
         self.on_board(|board, listener| board.handle_match(matched, listener));
     }
 
-    /// Delivers a reading at the time `now`, and checks the updates that are not quiet.
+    /// Delivers a reading at second `now`, and asserts that the notifying updates are `expected`.
     #[track_caller]
     fn check(&mut self, now: i64, reading: impl Into<Option<Reading>>, expected: &[&str]) {
         self.arrive(now, reading.into(), 0);

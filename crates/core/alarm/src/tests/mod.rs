@@ -1,4 +1,4 @@
-//! Tests of the whole life cycle, and the helpers for time that they share.
+//! Tests of the whole life cycle of alarms, and the time helpers that they share.
 
 mod board;
 mod corrections;

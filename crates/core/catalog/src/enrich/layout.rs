@@ -22,7 +22,7 @@ pub(super) struct RawLayout {
     pub(super) battery: Option<usize>,
     pub(super) thermistor: Option<usize>,
     /// The indexes of the reading's values that are copied to the start of the observation.
-    pub(super) kept: Vec<usize>,
+    pub(super) copied: Vec<usize>,
     /// The shape of the observations that these readings become.
     pub(super) observation: Arc<Shape>,
     /// The shapes of the change events, by type. They have the observation's fields.
@@ -30,7 +30,7 @@ pub(super) struct RawLayout {
 }
 
 impl RawLayout {
-    /// `None` unless readings of this shape are raw sensor readings, as the catalog defines them.
+    /// Computes a shape's layout. `None` unless the catalog takes the shape for a raw reading's.
     fn new(shape: &Shape, catalog: &Catalog) -> Option<Self> {
         let raw = catalog.raw.as_ref()?;
         let find = |wanted: &str| {
@@ -48,19 +48,19 @@ impl RawLayout {
         // `mac`, `battery` and `thermistor` are the first three `OBSERVATION_FIELDS`. The reading's
         // fields that they come from are dropped, and other clashing names get the prefix `raw_`.
         let sources = [Some(mac), battery, thermistor];
-        let (mut kept, mut fields) = (Vec::new(), Vec::new());
+        let (mut copied, mut fields) = (Vec::new(), Vec::new());
         for (index, name) in shape.fields.iter().enumerate() {
             match OBSERVATION_FIELDS.iter().position(|field| are_alike(field, name)) {
                 Some(field) if sources.get(field) == Some(&Some(index)) => continue,
                 Some(field) => fields.push(format!("raw_{}", OBSERVATION_FIELDS[field])),
                 None => fields.push(name.clone()),
             }
-            kept.push(index);
+            copied.push(index);
         }
         fields.extend(OBSERVATION_FIELDS.map(str::to_owned));
         let observation = Shape::with_decimal_mark(ty, fields, shape.has_decimal_comma);
         let changes = HashMap::default();
-        Some(Self { mac, value, battery, thermistor, kept, observation, changes })
+        Some(Self { mac, value, battery, thermistor, copied, observation, changes })
     }
 
     /// The shape of a change event of type `ty`, which has the observation's fields.

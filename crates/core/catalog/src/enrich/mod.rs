@@ -20,8 +20,7 @@ use self::switches::SwitchReading;
 use crate::catalog::Catalog;
 use crate::saved::{RestoreError, save};
 
-/// Applies a catalog to readings. Its output for one entity does not depend on other entities'
-/// readings.
+/// Applies a catalog to readings. One entity's output does not depend on other entities' readings.
 #[derive(Default)]
 pub struct Enricher {
     catalog: Arc<Catalog>,
@@ -73,8 +72,7 @@ impl Enricher {
         Ok(targets.iter().map(save).collect())
     }
 
-    /// Changes the catalog. Switches keep their last states, and unknown sensors are reported
-    /// again.
+    /// Replaces the catalog. Switches keep their states, and unknown sensors are reported again.
     pub fn set_catalog(&mut self, catalog: Arc<Catalog>) {
         self.state.adapt_to(&catalog);
         (self.catalog, self.layouts) = (catalog, LayoutCache::default());
@@ -101,7 +99,7 @@ impl Enricher {
         output: &mut Readings,
         unknown: &mut Vec<UnknownSensor>,
     ) {
-        self.observe(input, None, output, unknown);
+        self.enrich(input, None, output, unknown);
     }
 
     /// Like [`Self::apply`], but readings are ordered by their times, whatever order they arrive
@@ -118,7 +116,7 @@ impl Enricher {
         cancelled: &mut Readings,
         unknown: &mut Vec<UnknownSensor>,
     ) -> usize {
-        self.observe(input, Some(arrival.uptime_ms), output, unknown);
+        self.enrich(input, Some(arrival.uptime_ms), output, unknown);
         let output_count = output.len() as u64;
         let late_events = self.correct(output, cancelled);
         self.output_count += output_count;
@@ -126,10 +124,9 @@ impl Enricher {
         late_events
     }
 
-    /// Enriches `input`. With `uptime_ms`, switch readings are ordered by time; without it, by
-    /// arrival.
+    /// Enriches `input`. Switch readings are ordered by time given `uptime_ms`, or else by arrival.
     #[inline]
-    fn observe(
+    fn enrich(
         &mut self,
         input: &Readings,
         uptime_ms: Option<i64>,

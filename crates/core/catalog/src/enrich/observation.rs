@@ -29,15 +29,16 @@ pub(super) struct Observation<'a> {
     values: &'a [Value],
     layout: &'a mut RawLayout,
     raw: &'a RawFormat,
-    /// `None` if the reading's MAC is empty or invalid.
+    /// The reading's MAC. `None` if it is empty or invalid.
     pub(super) mac: Option<Mac>,
-    /// `None` if the catalog does not have the sensor.
+    /// The catalog's entry for the sensor. `None` if it has none.
     pub(super) sensor: Option<&'a Sensor>,
+    /// The reading's value in the sensor's unit, or why it cannot be used.
     measured: Result<f64, BadQuality>,
 }
 
 impl<'a> Observation<'a> {
-    /// `None` unless the reading has the type and the fields of the catalog's raw sensor readings.
+    /// Interprets a reading. `None` unless it has the catalog's raw type and fields.
     #[inline(always)]
     pub(super) fn new(
         reading: &'a Reading,
@@ -103,11 +104,11 @@ impl<'a> Observation<'a> {
             text(spec.and_then(|spec| spec.unit.as_ref())),
             quality(measured),
         ];
-        let kept = layout.kept.iter().map(|&at| values[at].clone());
+        let copied = layout.copied.iter().map(|&at| values[at].clone());
         let mut new = Reading::new(reading.time, shape);
         (new.entity, new.id, new.number) =
             (reading.entity.clone(), reading.id.clone(), reading.number);
-        output.push(new, kept.chain(observed));
+        output.push(new, copied.chain(observed));
     }
 }
 
@@ -137,8 +138,7 @@ fn shortened(text: &[u8]) -> String {
     String::from_utf8_lossy(&text[..text.len().min(MAX_BYTES)]).into_owned()
 }
 
-/// Converts a value's unit. A value that is not a number is left unchanged, for the schema to
-/// check.
+/// Converts a value's unit. A non-numeric value is left unchanged, for the schema to check.
 fn converted(value: &Value, shape: &Shape, conversion: Option<Conversion>) -> Value {
     let convert = |conversion: Conversion| Some(conversion.apply(number(value, shape).ok()?));
     conversion.and_then(convert).map_or_else(|| value.clone(), Value::Double)

@@ -101,7 +101,7 @@ impl EnricherState {
         }
     }
 
-    /// Forgets the reported sensors, and the switches that emit no events under a new catalog.
+    /// Forgets the unknown sensors reported, and the switches that emit no events under `catalog`.
     pub(super) fn adapt_to(&mut self, catalog: &Catalog) {
         (self.reported, self.counts) = Default::default();
         self.switches.retain(|(mac, entity)| {

@@ -3,7 +3,8 @@
 //!
 //! A reading is a *change* if its state differs from that of the previous reading in time. So a
 //! late reading can be a change itself, and can also alter whether the next reading is one. A *gap*
-//! is an unusually long interval between two readings.
+//! is an unusually long interval between two readings. *Uptime* is a clock that stops while the
+//! services cannot receive readings.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -37,7 +38,7 @@ pub(super) struct Switches {
     all: BTreeMap<SensorKey, SwitchHistories>,
     /// The total size of the kept readings.
     bytes: usize,
-    /// The uptime when old readings were last dropped.
+    /// The uptime in milliseconds at which old readings were last dropped.
     pruned_ms: i64,
     /// The switches that have had late readings since the last [`Self::take_corrections`].
     #[serde(skip)]
@@ -60,7 +61,7 @@ struct SwitchHistories {
 /// A sequence of one switch's readings, in time order.
 #[derive(Default, Serialize, Deserialize)]
 struct History {
-    /// The time and the state of the latest reading.
+    /// The time of the latest reading, and whether the switch was then on.
     latest: Option<(Timestamp, bool)>,
     /// The kept readings, sorted by time.
     readings: VecDeque<SwitchReading>,
@@ -81,7 +82,7 @@ pub(super) struct SwitchReading {
     /// The uptime at which the reading arrived.
     arrived_ms: i64,
     previous_time: Timestamp,
-    /// The state of the previous reading.
+    /// Whether the switch was on at the previous reading. `None` if there was none.
     was_on: Option<bool>,
     /// Whether a change event has been output for this reading.
     is_reported: bool,
@@ -148,8 +149,7 @@ impl History {
     fn prune(&mut self, until_ms: i64, gaps_until_ms: i64) -> usize {
         let mut next_interval = Period::default();
         for reading in self.readings.iter_mut().rev() {
-            // An interval between readings is a gap if it is over 1.5 times as long as the next
-            // one.
+            // An interval between readings is a gap if it is over 1.5 times as long as the next.
             let interval = reading.time - reading.previous_time;
             reading.ends_gap |= reading.arrived_ms <= until_ms
                 && interval >= SHORTEST_GAP
@@ -186,16 +186,14 @@ impl Switches {
         switches
     }
 
-    /// Whether the switch is already tracked, or there is room to add it. If not, increments
-    /// `overflows`.
+    /// Whether the switch is already tracked or can be added. If not, increments `overflows`.
     fn has_capacity_for(&mut self, sensor: &SensorKey) -> bool {
         let has_capacity = self.all.len() < MAX_SWITCHES || self.all.contains_key(sensor);
         self.overflows += u64::from(!has_capacity);
         has_capacity
     }
 
-    /// Makes a reading the switch's latest, whatever its time. Returns true if it changes the
-    /// state.
+    /// Makes a reading the switch's latest, whatever its time. Returns whether the state changed.
     pub(super) fn set_state(
         &mut self,
         sensor: SensorKey,
