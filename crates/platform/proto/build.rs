@@ -13,7 +13,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let descriptors = protox::compile(files, [ROOT])?;
     let out = PathBuf::from(env::var("OUT_DIR")?);
     fs::write(out.join("descriptors.bin"), prost::Message::encode_to_vec(&descriptors))?;
-    // With ordered maps, equal states encode to equal bytes.
+    // Generate `BTreeMap`s for map fields, so that equal states encode to equal bytes.
     let generator = tonic_prost_build::configure().btree_map(".").bytes(".");
     // These two messages are implemented in `src/table`, so generate no code for them.
     let generator = generator.extern_path(".portent.event.v1.Table", "crate::Table");

@@ -31,8 +31,7 @@ impl Program {
         reads
     }
 
-    /// If the rule is a store of events, the slots of those events that joins copy or that the
-    /// store's indexes read.
+    /// If `rule` stores events for a join, the event slots that joins copy or its indexes read.
     fn slots_joined(&self, rule: &Rule) -> Vec<usize> {
         let (Some(store), MatchSpec::Stream) = (&rule.stores.own, &rule.matching) else {
             return Vec::new();

@@ -1,4 +1,4 @@
-//! What the forecaster needs to know about rules, and the rules that read its predictions.
+//! What the forecaster needs to know about each rule, and the rules that run on its predictions.
 
 use std::collections::BTreeMap;
 
@@ -12,18 +12,17 @@ use crate::rule::Rule;
 /// How a rule is forecast.
 #[derive(Clone, Debug, Default)]
 pub struct ForecastSpec {
-    /// The rule's structure, as its model sees it.
+    /// The rule's steps and settings, from which its forecasting model is built.
     pub outline: RuleOutline,
-    /// For each output column, when its value becomes known: once one step from each of its sets
-    /// has been taken. A column with an empty set is not known before the match.
+    /// For each output column, the step sets that it depends on. Its value is known once a step of
+    /// each set has been taken, so an empty set means that it is unknown until the rule matches.
     pub column_dependencies: Vec<Vec<StepSet>>,
-    /// How to measure the rule's distance from matching. Set only for a window or threshold rule,
-    /// which has no steps.
+    /// How to measure how close the rule is to matching. Set only for a rule with no steps, which
+    /// compares a value or a window's aggregate with a threshold.
     pub threshold: Option<ThresholdForecast>,
     /// Whether the rule has an `@anticipate`.
     pub is_requested: bool,
-    /// Whether another rule's prediction of an event may count as one of this rule's steps when
-    /// this rule is forecast.
+    /// Whether the rule's forecast may treat a predicted event as having taken one of its steps.
     pub takes_predictions: bool,
 }
 
@@ -33,7 +32,7 @@ pub enum PredictionRole {
     /// The rule reads no predictions, and no other rule reads its predictions.
     #[default]
     Plain,
-    /// Other rules read this rule's predictions, or it uses other rules' predictions as its steps.
+    /// Other rules read this rule's predictions, or its forecast uses predicted events as steps.
     Producer,
     /// The compiler added the rule, to forward real events to the [`Cascade`].
     Forwarder,
@@ -44,36 +43,35 @@ pub enum PredictionRole {
 
 /// The rules that run after the forecaster, on its predictions.
 ///
-/// In both lists, a rule has the same index as in the program. The other positions hold placeholder
-/// rules that have no inputs.
+/// In `readers` and `shadows`, a rule has the same index as in the program. The other positions
+/// hold placeholder rules that have no inputs.
 #[derive(Clone, Debug)]
 pub struct Cascade {
     /// The rules that read predictions.
     pub readers: Vec<Rule>,
-    /// Copies of those rules in which another rule's prediction may count as a step. Each copy has
-    /// an extra column for each such step, which holds the prediction's id. (These are unrelated to
-    /// shadow rule sets.)
+    /// Copies of the rules whose forecasts let a predicted event take a step. Each copy has an
+    /// extra column for each such step, with the prediction's id. Unrelated to shadow rule sets.
     pub shadows: Vec<Rule>,
-    /// For each type that a forecast rule derives, the type of its predictions.
+    /// For each event type that a forecast rule derives, the event type that its predictions have.
     pub predicted_types: BTreeMap<EventType, EventType>,
 }
 
 /// All that a forecasting model needs to know about its rule.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct RuleOutline {
-    /// The rule's steps. Empty for a window or threshold rule.
+    /// The rule's steps. Empty for a rule that only compares values or aggregates with thresholds.
     pub steps: Vec<OutlineStep>,
     /// The sets of steps that complete the rule. There are several if a pattern has an `or`.
     pub branches: Vec<StepSet>,
-    /// How far ahead a window or threshold rule is forecast. `None` for a rule with steps.
+    /// How far ahead a rule without steps is forecast. `None` for a rule with steps.
     pub horizon: Option<ForecastHorizon>,
     /// The probability at which a forecast becomes a prediction, if `@anticipate` fixes it.
     pub min_probability: Option<f64>,
-    /// The precision that an adaptive threshold aims at, from `@anticipate`.
+    /// The target fraction of correct predictions, which the probability threshold adapts to.
     pub precision: Option<f64>,
 }
 
-/// One step of a forecast rule.
+/// One step of a rule that is forecast.
 #[derive(Clone, Debug, PartialEq)]
 pub struct OutlineStep {
     /// The step's event type or pattern variable, numbered if it occurs more than once.
@@ -93,7 +91,7 @@ pub struct Attribute {
     pub is_number: bool,
 }
 
-/// How far ahead a window or threshold rule is forecast, and the shape of its condition.
+/// How far ahead a rule without steps is forecast, and how its condition combines comparisons.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ForecastHorizon {
     /// How far ahead the forecast looks.
@@ -105,13 +103,13 @@ pub struct ForecastHorizon {
     pub ways: Vec<u32>,
 }
 
-/// How the engine measures a rule's distance from matching.
+/// How the engine measures how close a rule without steps is to matching.
 #[derive(Clone, Debug)]
 pub struct ThresholdForecast {
     /// For each comparison of the rule's condition, its margin: a number that is positive when the
     /// comparison holds.
     pub margins: Vec<Expr>,
-    /// The comparisons, if they are in the input's filter rather than in `having`.
+    /// Set if the rule's comparisons are in its input's filter rather than in `having`.
     pub measured_filter: Option<MeasuredFilter>,
 }
 
@@ -133,15 +131,14 @@ impl Program {
         self.cascade.as_ref()
     }
 
-    /// A program with the same types and variables, but other rules, and none that run on
-    /// predictions.
+    /// A program with this one's event types and variables, the given rules, and no [`Cascade`].
     pub fn with_rules(&self, rules: Vec<Rule>) -> Self {
         Self::new(self.schemas.clone(), rules, None, self.variables.clone())
     }
 }
 
 impl Rule {
-    /// How the rule is forecast, if it is.
+    /// How the rule is forecast. `None` if it cannot be, or if its rows are not reported.
     pub fn forecast(&self) -> Option<&ForecastSpec> {
         self.forecast_spec.as_ref().filter(|_| self.reports)
     }

@@ -18,8 +18,8 @@ pub struct Join {
     /// For an inner join: for each side, the lookups that join one of its rows with all the other
     /// sides, in order.
     pub probe_orders: Vec<Vec<Probe>>,
-    /// Used by an outer join or an `on` statement. For each side, its links to the other sides that
-    /// a join condition connects it with.
+    /// For an outer join or an `on` statement: each side's links to the sides that a join condition
+    /// connects it with.
     pub links: Vec<Vec<OuterLink>>,
     /// Whether this is a `unidirectional` join: its results are never retracted, and aggregates
     /// cover only the rows that one event gives.
@@ -39,7 +39,7 @@ pub struct Side {
     /// In an outer join, whether every result must have a row of this side, because an `inner join`
     /// names it.
     pub is_required: bool,
-    /// Conditions on the store's row.
+    /// The conditions that a row of this side's store must meet to be joined.
     pub filter: Vec<Expr>,
     /// The fields that are copied from the store's row into the joined row.
     pub bindings: Vec<Binding>,
@@ -48,22 +48,22 @@ pub struct Side {
 /// An index lookup of the rows of one side that fit the row joined so far.
 #[derive(Clone, Debug)]
 pub struct Probe {
-    /// The side that is searched.
+    /// The index in [`Join::sides`] of the side that is searched.
     pub side: usize,
     /// The number of the index in that side's store.
     pub index: usize,
-    /// The values to look up, computed from the row so far.
+    /// The index key to look up, computed from the sides that have been joined so far.
     pub key: Vec<Expr>,
     /// For each part of the key, whether a null value matches a stored null.
     pub finds_null: Vec<bool>,
-    /// Tested on the joined row, once this side's row is in it.
+    /// The conditions that the joined row must meet once this side's row has been added to it.
     pub conditions: Vec<Expr>,
 }
 
 /// A directed edge between two sides of an outer join.
 #[derive(Clone, Debug)]
 pub struct OuterLink {
-    /// The lookup that finds a row's matching rows on the other side.
+    /// The lookup that finds, for a row of this side, the matching rows of the other side.
     pub probe: Probe,
     /// Whether a row is kept even if the other side has no matching row.
     pub is_optional: bool,
@@ -95,7 +95,7 @@ pub struct MergeBranch {
     pub actions: Vec<(Action, Option<Expr>)>,
 }
 
-/// One `then` of a merge.
+/// The action in one `then` clause of an `on … merge` statement.
 #[derive(Clone, Debug)]
 pub enum Action {
     /// Deletes the row that was found.

@@ -24,11 +24,11 @@ pub struct OutputClause {
 /// Output rate limiting, as in `output last every 5 sec`.
 #[derive(Clone, Copy, Debug)]
 pub struct OutputRate {
-    /// Which results go out.
+    /// Which of an interval's results are output.
     pub mode: OutputMode,
     /// The interval between outputs. `None` for `when terminated` alone.
     pub every: Option<OutputInterval>,
-    /// Whether results also go out when the context partition ends.
+    /// Whether the held-back results are also output when the context partition ends.
     pub when_terminated: bool,
 }
 
@@ -52,9 +52,9 @@ pub enum OutputMode {
 /// The length of an output interval.
 #[derive(Clone, Copy, Debug)]
 pub enum OutputInterval {
-    /// A number of results.
+    /// The interval ends after this many results.
     Rows(usize),
-    /// A period.
+    /// The interval ends after this period.
     Time(Period),
 }
 
@@ -64,8 +64,7 @@ impl OutputClause {
         self.rate.is_some_and(|rate| rate.mode == mode)
     }
 
-    /// Whether the clause remembers anything between events, as `output after` and `output every`
-    /// do.
+    /// Whether the clause keeps state between events, as `output after` and `output every` do.
     pub fn has_state(&self) -> bool {
         self.after.is_some() || self.rate.is_some()
     }

@@ -25,8 +25,8 @@ pub struct Pattern {
     pub atoms: Vec<Atom>,
     /// How many slots a match has.
     pub width: usize,
-    /// Whether each top-level branch is `every atom` or `every atom -> …`. Then any matching event
-    /// starts a new attempt, and open attempts are the pattern's only state.
+    /// Whether each top-level branch is `every atom` or `every atom -> …`. Any event for that atom
+    /// then starts a new attempt, and open attempts are the pattern's only state.
     pub restarts: bool,
 }
 
@@ -75,9 +75,9 @@ pub enum Node {
         child: usize,
         /// The operand that ends the repetition.
         until: Option<usize>,
-        /// The fewest repetitions that match.
+        /// The fewest repetitions that the pattern needs in order to match.
         min: usize,
-        /// The most repetitions that are collected.
+        /// The most repetitions whose events are collected. `None` for no limit.
         max: Option<usize>,
         /// The lists that collect the repeated tags' fields.
         lists: Vec<ListBinding>,
@@ -85,7 +85,7 @@ pub enum Node {
     /// Marks a subtree whose progress is reported to the forecaster as one attempt. It does not
     /// affect what the pattern matches.
     Attempt {
-        /// The marked subtree.
+        /// The root of the subtree that forms the attempt.
         child: usize,
         /// The steps that were taken before this node starts.
         taken: StepSet,
@@ -101,7 +101,7 @@ pub struct ListBinding {
     pub present: usize,
     /// The slot that holds the field's value in the current repetition.
     pub item: usize,
-    /// The slot that gets the list.
+    /// The slot that receives the list of the field's values from all repetitions.
     pub list: usize,
 }
 
@@ -110,7 +110,7 @@ pub struct ListBinding {
 pub struct Distinct {
     /// A match is dropped if an earlier match had the same values for these expressions.
     pub keys: Vec<Expr>,
-    /// How long such values are remembered. `None` is for ever.
+    /// How long the values of `keys` are remembered. `None` means for ever.
     pub expiry: Option<Period>,
 }
 
@@ -118,23 +118,23 @@ pub struct Distinct {
 /// the fields that are kept from it.
 #[derive(Clone, Debug)]
 pub struct Atom {
-    /// Conditions that read earlier steps.
+    /// The conditions on this step's event that also read the events of earlier steps.
     pub conditions: Vec<Expr>,
     /// The equalities among the conditions, each as a slot of the event and the value that it must
     /// have. Waiting attempts are indexed by these.
     pub correlation: Vec<(usize, Expr)>,
     /// The fields that are copied from the event into the row.
     pub bindings: Vec<Binding>,
-    /// The order in which atoms get an event that satisfies several of them. Lower ranks go first.
+    /// If an event satisfies several atoms, those with a lower rank get it first.
     pub rank: usize,
 }
 
 /// Copies a field of a step's event into the row.
 #[derive(Clone, Copy, Debug)]
 pub struct Binding {
-    /// The slot in the event. With `None`, the binding only records that the step was taken.
+    /// The event's slot to copy from. With `None`, only records that the step was taken.
     pub field: Option<usize>,
-    /// The slot in the row.
+    /// The row's slot to copy into.
     pub slot: usize,
 }
 
@@ -197,7 +197,7 @@ impl Pattern {
         }
     }
 
-    /// If the node is `every atom -> rest…`, the atom's number and the nodes of the rest.
+    /// If `node` is `every atom -> a -> b`, returns the atom's number and the nodes after it.
     pub fn opened_by_every(&self, node: usize) -> Option<(usize, &[usize])> {
         let Node::FollowedBy(children) = &self.nodes[node] else { return None };
         let Node::Every { child, .. } = &self.nodes[children[0]] else { return None };

@@ -32,14 +32,13 @@ impl Program {
         &self.schemas
     }
 
-    /// The numbers of the rules whose rows are reported as results. The other rules only feed
-    /// rules.
+    /// The numbers of the rules whose rows are reported as results, rather than only fed to rules.
     pub fn reporting_rules(&self) -> impl Iterator<Item = usize> {
         (0..self.rules.len()).filter(|&rule| self.rules[rule].reports)
     }
 
     /// A rule's `@name`. An unnamed rule is called `into:T` if it only derives events of type `T`,
-    /// and otherwise `rule_N`, where N is its position in the file.
+    /// and otherwise `rule_N`, where N is its position in the rule file.
     pub fn rule_name(&self, rule: usize) -> &str {
         &self.rules[rule].name
     }

@@ -12,12 +12,12 @@ use crate::window::Prior;
 pub struct Recognize {
     /// `partition by`, without the fields that have become the rule's key.
     pub partition: Vec<Expr>,
-    /// The pattern.
+    /// The `pattern` clause, compiled to a state machine.
     pub automaton: Automaton,
     /// Each variable's `define` condition, if it has one. It reads the event, and the values that
     /// the attempt has captured.
     pub conditions: Vec<Option<Expr>>,
-    /// The values that `prev` reads from earlier rows. They are put in slots after the event's own.
+    /// The values that `prev` reads from earlier rows. Their slots follow the event's fields.
     pub previous: Vec<Prior>,
     /// The fields that conditions and measures read from matched rows.
     pub captures: Vec<Capture>,
@@ -28,15 +28,13 @@ pub struct Recognize {
     /// The expressions of the `measures` clause, which give a match's row. They read the captured
     /// values through [`Op::Field`](crate::Op::Field).
     pub measures: Vec<Expr>,
-    /// `all matches`: whether every overlapping match is reported, rather than only the one that
-    /// the pattern's quantifiers prefer.
+    /// `all matches`: report every overlapping match, not just the one that the quantifiers prefer.
     pub all_matches: bool,
     /// Where matching resumes after a match.
     pub skip: AfterMatchSkip,
     /// `interval`: how long after its first row a match is reported.
     pub interval: Option<Period>,
-    /// `or terminated`: whether a match that cannot take more rows is reported before `interval`
-    /// ends.
+    /// `or terminated`: report a match that cannot grow any more without waiting for `interval`.
     pub or_terminated: bool,
     /// The `#time` window that a match must fit in.
     pub within: Option<Period>,
@@ -65,26 +63,26 @@ pub struct Position {
     pub is_final: bool,
 }
 
-/// Copies a field of a variable's rows into a slot.
+/// Copies a field of the rows that a pattern variable matches into a slot of the attempt.
 #[derive(Clone, Copy, Debug)]
 pub struct Capture {
-    /// The variable's number.
+    /// The pattern variable's number.
     pub variable: usize,
     /// The slot of the event to copy from. With `None`, the capture only records that the variable
     /// has matched a row.
     pub field: Option<usize>,
     /// Whether the slot gets a list from all the variable's rows, rather than the last row's value.
     pub is_list: bool,
-    /// The slot that is filled.
+    /// The attempt's slot to copy into.
     pub slot: usize,
 }
 
 /// `after match skip …`: where matching resumes after a match.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AfterMatchSkip {
-    /// After the match's last row, so that matches never overlap.
+    /// Matching resumes after the match's last row, so that matches never overlap.
     PastLastRow,
-    /// After the match's first row.
+    /// Matching resumes after the match's first row.
     ToNextRow,
     /// Nothing is skipped: every open attempt goes on.
     ToCurrentRow,

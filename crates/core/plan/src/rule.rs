@@ -21,27 +21,26 @@ use crate::window::{DataWindows, Prior};
 /// One compiled rule. The [crate's documentation](crate) shows how its parts fit together.
 #[derive(Clone, Debug, Default)]
 pub struct Rule {
-    /// The name, which is unique in the program. See
-    /// [`Program::rule_name`](crate::Program::rule_name).
+    /// The rule's unique name. See [`Program::rule_name`](crate::Program::rule_name).
     pub name: String,
     /// Whether the rule's rows are reported as results. If not, they only feed other rules.
     pub reports: bool,
     /// Whether the rule produces or consumes predictions that pass between rules.
     pub role: PredictionRole,
-    /// How the rule's state is divided.
+    /// Whether the rule is stateless, has a state for each key, or has one for all events.
     pub placement: Placement,
-    /// The events that the rule takes. Input `i` feeds step `i`. Any further inputs match nothing,
-    /// and only create the state of their event's key.
+    /// The events that the rule takes. Input `i` feeds step `i`. An event of any further input
+    /// matches no step, and only causes its key's state to be created.
     pub inputs: Vec<Input>,
     /// How events become rows.
     pub matching: MatchSpec,
-    /// The windows, `where`, groups and accumulators.
+    /// The rule's windows, `where`, grouping and aggregation.
     pub windowing: WindowSpec,
-    /// What is selected, and where it goes.
+    /// The columns that the rule selects, and where its results go.
     pub output: OutputSpec,
-    /// Set if the rule has a form that can be forecast. See [`Self::forecast`].
+    /// How to forecast the rule, if its form allows that. See [`Self::forecast`].
     pub forecast_spec: Option<ForecastSpec>,
-    /// Set if the rule raises or clears alarms.
+    /// How the rule's matches raise or clear alarms, if they do.
     pub alarm: Option<Alarm>,
     /// The conditions as they were written, for evidence and explanations.
     pub text: SourceText,
@@ -51,7 +50,7 @@ pub struct Rule {
     pub stores: StoreDeps,
 }
 
-/// How a rule's state is divided.
+/// Whether a rule has state, and whether that state is divided by a key.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Placement {
     /// The rule remembers nothing between events.
@@ -70,12 +69,12 @@ pub struct Input {
     pub ty: EventType,
     /// Conditions on the event alone, all of which must be true.
     pub filter: Vec<Expr>,
-    /// Further conditions, which read stores or the context partition, and so are tested later than
-    /// `filter`, when the rule runs.
+    /// Conditions on the event that read stores or the context partition. They are tested after
+    /// `filter`, when the rule processes the event.
     pub guard: Vec<Expr>,
-    /// The event's slots that hold the key. With `None`, the event goes to every key.
+    /// The event's slots that hold the rule's key. With `None`, every key's state gets the event.
     pub key: Option<Vec<usize>>,
-    /// Whether the event creates the state of a key that has none yet.
+    /// Whether an event whose key has no state yet causes that state to be created.
     pub creates_state: bool,
 }
 
@@ -106,7 +105,7 @@ pub struct WindowSpec {
     pub windows: DataWindows,
     /// The slots that are still read after a row's arrival, and so are stored with it.
     pub stored_slots: Vec<usize>,
-    /// Whether a why query inspects the rows.
+    /// Whether the rule runs for a why query, which inspects the rows in its windows.
     pub is_traced: bool,
     /// Whether any expression calls a function of the `prev` family.
     pub uses_prev: bool,
@@ -139,11 +138,11 @@ pub struct OutputSpec {
     pub values: Vec<Expr>,
     /// Whether the insert stream, the remove stream or both are reported.
     pub streams: StreamSelector,
-    /// Set if results become derived events.
+    /// The `insert into` that turns the results into derived events, if any.
     pub insert: Option<Insert>,
-    /// Set if results change a store.
+    /// How the results change a store, if they do.
     pub write: Option<Write>,
-    /// Set if results are held back, sorted, limited or deduplicated.
+    /// The rule's `output`, `order by`, `limit` and `distinct` clauses, if it has any.
     pub clause: Option<OutputClause>,
 }
 
@@ -157,8 +156,7 @@ pub struct Insert {
 }
 
 impl OutputSpec {
-    /// An output that gives one result for each row of the insert stream, and has no further
-    /// clauses.
+    /// An output with one result for each inserted row, and no `having` or other clause.
     pub fn plain(columns: Vec<Field>, values: Vec<Expr>) -> Self {
         Self { columns, values, ..Self::default() }
     }
@@ -174,7 +172,7 @@ impl OutputSpec {
         self.clause.as_ref().is_some_and(OutputClause::has_state)
     }
 
-    /// Every expression that is evaluated for a result.
+    /// The expressions of the select list, `having` and `order by`.
     pub fn results(&self) -> impl Iterator<Item = &Expr> {
         let order = self.clause.iter().flat_map(|clause| &clause.order);
         self.values.iter().chain(&self.having).chain(order.map(|key| &key.value))
@@ -182,7 +180,7 @@ impl OutputSpec {
 }
 
 impl MatchSpec {
-    /// How many of the rule's inputs are matched: one for each step, one for a plain stream or a
+    /// How many inputs produce rows: one for each step, one for a plain stream or a
     /// `match_recognize`, and none for a join.
     pub fn step_count(&self) -> usize {
         match self {
@@ -193,7 +191,7 @@ impl MatchSpec {
         }
     }
 
-    /// The join, if this is one.
+    /// The [`Join`], if the rule's rows come from one.
     pub fn as_join(&self) -> Option<&Join> {
         if let Self::Join(join) = self { Some(join) } else { None }
     }

@@ -25,19 +25,18 @@ pub struct SourceText {
     pub parts: Vec<(String, Vec<(String, usize)>)>,
 }
 
-/// A step as it was written.
+/// The source text of one step of a pattern or `CONDITION`.
 #[derive(Clone, Debug)]
 pub struct StepText {
     /// The event type, after the tag if there is one: `a=Door`.
     pub label: String,
-    /// The label with the filter: `a=Door(open)`.
+    /// The step's `label` followed by its filter: `a=Door(open)`.
     pub text: String,
     /// The conditions of the filter, all of which must hold.
     pub conditions: Vec<ConditionText>,
 }
 
-/// One of the conditions that a clause joins with `and`, with the means to evaluate it and its
-/// operands.
+/// One operand of a clause's top-level `and`, as source text and as compiled expressions.
 #[derive(Clone, Debug)]
 pub struct ConditionText {
     /// The clause that the condition is in.

@@ -44,13 +44,12 @@ pub enum StoreKind {
     Context(ContextSpec),
 }
 
-/// A context whose partitions begin and end, or one level of such a nested context.
+/// A context whose partitions start and end at run time, or one level of such a nested context.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ContextSpec {
-    /// The rows of the context partitions that exist from the start, and that begin again as soon
-    /// as they end.
+    /// A row for each context partition that exists from the start, and restarts whenever it ends.
     pub initial: Vec<Vec<Value>>,
-    /// The slot of a partition's start time. The next slot has its end time, if `length_ms` is set.
+    /// The slot with a partition's start time. If `length_ms` is set, the next has its end time.
     pub start_slot: usize,
     /// How long each partition lasts, if that is fixed.
     pub length_ms: Option<i64>,
@@ -66,8 +65,7 @@ pub struct ContextSpec {
 pub struct StoreDeps {
     /// The store that the rule holds, if the rule is itself a store.
     pub own: Option<Store>,
-    /// The store of the context partitions, if the rule runs in a context whose partitions begin
-    /// and end.
+    /// The store that lists the context partitions, if the rule runs in a dynamic context.
     pub context: Option<StoreRef>,
     /// The ids of the stores that the rule's statement reads.
     pub reads: BTreeSet<usize>,
@@ -86,9 +84,9 @@ pub enum Write {
     Insert(InsertTarget, StreamSelector),
     /// Updates a table's row, or inserts it if it is missing.
     Upsert {
-        /// The table.
+        /// The table that is written to.
         table: StoreRef,
-        /// The table's slot for each of the result's columns. The key comes first.
+        /// The table's slot that each result column is written to. The key's columns come first.
         columns: Vec<usize>,
         /// The values that a new row starts with.
         default: Vec<Value>,
@@ -96,7 +94,7 @@ pub enum Write {
     /// Begins a context partition. The rule's result becomes the partition's row in the context's
     /// store.
     Begin {
-        /// The store of the partitions.
+        /// The store that lists the context's partitions.
         context: StoreRef,
         /// Whether the new partition also gets the event that began it.
         sees_event: bool,
@@ -106,7 +104,7 @@ pub enum Write {
     End(StoreRef),
 }
 
-/// Where a new row goes.
+/// Where an inserted row goes: into a store, or into the stream of a derived event type.
 #[derive(Clone, Debug)]
 pub struct InsertTarget {
     /// The row's type.

@@ -19,9 +19,9 @@ pub struct TracePlan {
     pub upstream: Program,
     /// The number of the first pass-through rule in `upstream`.
     pub first_pass_through: usize,
-    /// The program with the traced rule, rewritten to keep every field. If the rule has a `where`,
-    /// a second rule tests that as its `having`. Each step also copies one slot beyond its event's
-    /// fields, for the event's time.
+    /// The program with the traced rule, rewritten to keep every field and each step's event time
+    /// (in a slot after the event's fields). If the rule has a `where`, a second rule tests that as
+    /// its `having`.
     pub traced: Program,
 }
 
@@ -113,8 +113,7 @@ impl Rule {
                     Some(longest.max(duration_ms(&pattern.nodes, rest)?))
                 })?
             }
-            // Other rules have no bound: one open attempt can delay the start of the next, for any
-            // length of time.
+            // Other rules have no time bound: an open attempt can delay the next indefinitely.
             _ => return None,
         };
         let WindowSpec { windows, accumulators, priors, .. } = &self.windowing;

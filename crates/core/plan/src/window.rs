@@ -13,7 +13,7 @@ pub struct DataWindows {
     pub buffers: Vec<WindowBuffer>,
 }
 
-/// The intersection of some windows: a row is held while every policy allows it.
+/// The intersection of several windows: a row is held only while every one of them would hold it.
 #[derive(Clone, Debug, Default)]
 pub struct WindowBuffer {
     /// The sliding windows. If this is empty and there is no `batch`, the window is `#keepall`.
@@ -60,14 +60,13 @@ pub struct SortKey {
 pub struct BatchWindow {
     /// The number of rows that completes a batch.
     pub length: Option<usize>,
-    /// A batch's duration. If `length` is also set, the duration counts from the last release.
+    /// A batch's duration. With `length` set, it counts from the end of the previous batch.
     /// Otherwise batches end at fixed intervals from `origin`.
     pub period: Option<Period>,
     /// An instant at which a batch ends; the others end whole periods before or after it. With
     /// `None`, the first row's time.
     pub origin: Option<Timestamp>,
-    /// The expression that gives each row's time, if batches follow that instead of the engine's
-    /// clock.
+    /// For an externally timed batch, the expression that gives a row's time in place of the clock.
     pub clock: Option<Expr>,
     /// Whether an empty batch is released too.
     pub force_update: bool,

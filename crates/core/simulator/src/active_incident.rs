@@ -40,7 +40,7 @@ enum Effect {
     Slosh { amplitude_litres: f64 },
     /// The sensor reads zero.
     Dropout { sensor: usize },
-    /// The sensor's value falls to `worst`.
+    /// The sensor's value falls gradually, until it reaches `worst`.
     Level { sensor: usize, worst: f64 },
     /// The sensor's battery voltage falls.
     Battery { sensor: usize },

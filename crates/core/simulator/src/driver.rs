@@ -15,9 +15,9 @@ const BELT_TO_ENGINE_SECONDS: RangeInclusive<u32> = 2..=8;
 /// How long a drive between two rests lasts.
 const LEG_SECONDS: RangeInclusive<u32> = 180..=480;
 
-/// The probability that the driver abandons a start after opening the door.
+/// The probability that the driver leaves without starting the engine, after opening the door.
 const LEAVES_AFTER_DOOR: f64 = 0.25;
-/// The probability that the driver abandons a start after fastening the belt.
+/// The probability that the driver leaves without starting the engine, after fastening the belt.
 const LEAVES_AFTER_BELT: f64 = 0.1;
 
 /// Whether a truck is parked or moving.

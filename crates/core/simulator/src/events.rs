@@ -47,22 +47,22 @@ impl EventWriter<'_> {
         let value = rounded(reading.value, 1);
         let battery = rounded(reading.battery_volts, 2);
         let thermistor = rounded(reading.thermistor_celsius, 1);
-        self.push(self.types.sensor, [mac.into(), value, battery, thermistor]);
+        self.write_event(self.types.sensor, [mac.into(), value, battery, thermistor]);
     }
 
     pub(crate) fn write_position(&mut self, point: Point, speed_kmh: f64) {
         let values =
             [rounded(point.latitude, 5), rounded(point.longitude, 5), rounded(speed_kmh, 1)];
-        self.push(self.types.position, values);
+        self.write_event(self.types.position, values);
     }
 
     pub(crate) fn write_cab_event(&mut self, event: CabEvent) {
-        self.push(self.types.cab[event as usize], []);
+        self.write_event(self.types.cab[event as usize], []);
     }
 
-    fn push(&mut self, ty: EventType, own_values: impl IntoIterator<Item = Value>) {
+    fn write_event(&mut self, ty: EventType, values: impl IntoIterator<Item = Value>) {
         let vehicle = Value::Text(self.vehicle.clone());
-        self.batch.push_event(self.time, ty, [vehicle].into_iter().chain(own_values));
+        self.batch.push_event(self.time, ty, [vehicle].into_iter().chain(values));
     }
 }
 

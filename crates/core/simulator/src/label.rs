@@ -44,12 +44,12 @@ impl Incident {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Label {
-    /// The first instant affected.
+    /// When the incident starts.
     pub start: Timestamp,
-    /// The last instant affected.
+    /// The last instant of the incident.
     pub end: Timestamp,
     /// The truck, as in its events' `vehicle` field.
     pub vehicle: Text,
-    /// What happens.
+    /// The kind of incident.
     pub kind: Incident,
 }

@@ -3,8 +3,7 @@
 use crate::random::Random;
 
 const KM_PER_DEGREE_NORTH: f64 = 111.4;
-/// The length of a degree of longitude at Göteborg's latitude, which is close enough for the whole
-/// map.
+/// The length of a degree of longitude at Göteborg's latitude, used for the whole map.
 const KM_PER_DEGREE_EAST: f64 = 59.6;
 
 /// A position on the map, in degrees.
@@ -73,7 +72,6 @@ const ROADS: &[Road] = &[
 struct Road {
     from: Point,
     to: Point,
-    /// The speed limit.
     limit_kmh: f64,
 }
 

@@ -41,7 +41,7 @@ pub(crate) struct IncidentSchedule {
     turn: usize,
     /// How long until the next incident may become due.
     calm_seconds: u32,
-    /// The incident that should begin as soon as the truck is parked or moving, as it requires.
+    /// The incident that begins as soon as the truck is parked or moving, whichever it needs.
     due: Option<Incident>,
 }
 
@@ -80,7 +80,7 @@ impl IncidentSchedule {
         self.due
     }
 
-    /// Makes an incident due out of turn. Returns false if the tank is too empty or too full for
+    /// Makes `incident` the next one, and due now. Returns false if the fuel level does not allow
     /// it.
     pub(crate) fn force(&mut self, incident: Incident, fuel_litres: f64) -> bool {
         let is_possible = match incident {
@@ -100,8 +100,8 @@ impl IncidentSchedule {
         self.calm_seconds = random.integer(CALM_SECONDS);
     }
 
-    /// The incident that is due next: a refuelling if fuel is low, or else the cycle's next. `None`
-    /// if the cycle is empty, or its refuelling is not needed.
+    /// The incident that is due next: a refuelling if fuel is low, or else the next in `cycle`.
+    /// `None` if the cycle is empty, or if its next is a refuelling that is not needed.
     fn choose(&mut self, fuel_litres: f64) -> Option<Incident> {
         let upcoming = self.upcoming();
         if fuel_litres < REFUEL_BELOW_LITRES && upcoming != Some(Incident::Refuelling) {

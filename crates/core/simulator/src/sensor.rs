@@ -27,7 +27,7 @@ pub(crate) const FUEL: usize = 8;
 /// The index of the washer fluid's sensor in [`SENSORS`].
 pub(crate) const WASHER: usize = 9;
 
-/// Brake linings and washer fluid that have fallen below this are renewed at the next stop.
+/// A brake lining or washer fluid level below this is renewed at the next stop.
 const SERVICE_BELOW_PERCENT: f64 = 30.0;
 /// The fraction of the gap to its working temperature (or, when parked, to the ambient one) that a
 /// truck closes in a second.

@@ -1,4 +1,4 @@
-//! Tests that the events show each incident, and are reproducible.
+//! Tests that the simulated events show each labelled incident, and are reproducible.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -195,7 +195,7 @@ fn trucks_drive_around_goteborg_without_jumping() {
 }
 
 #[test]
-fn a_driver_starts_the_engine_or_leaves_after_the_door_or_the_belt() {
+fn cab_events_go_door_belt_engine_unless_the_driver_abandons_the_start() {
     let (fleet, batch) = run(&FleetOptions { trucks: 1, ..Default::default() }, 12 * HALF_HOUR);
     let names = batch.iter().map(|it| fleet.schemas()[it.event.unwrap().ty].name.as_str());
     let cab_events = Vec::from_iter(names.filter(|name| !["Sensor", "Position"].contains(name)));
@@ -283,7 +283,7 @@ fn slosh_swings_the_fuel_gauge_but_loses_no_fuel() {
 }
 
 #[test]
-fn dropouts_read_zero() {
+fn a_sensor_reads_zero_during_a_dropout() {
     let history = History::of_one_truck(Scenario::SensorDropout);
     let zeros = history.readings(|row| row.number("sensorValue") == 0.0);
     history.assert_labelled(Incident::SensorDropout, &zeros, 0);

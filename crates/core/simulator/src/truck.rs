@@ -85,8 +85,7 @@ impl Truck {
         self.active.is_none() && self.schedule.force(incident, self.levels.fuel_litres())
     }
 
-    /// Simulates the second that begins at `second`. Returns the label of an incident that starts
-    /// in it.
+    /// Simulates the second that begins at `second`. Returns the label of any incident that starts.
     pub(crate) fn step(
         &mut self,
         second: Timestamp,

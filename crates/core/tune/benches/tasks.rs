@@ -18,7 +18,7 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 /// How many random seeds each task is tuned with.
 const SEEDS: u64 = 10;
 
-/// A task's training data, or its test data.
+/// The events and labels of either a task's training data or its test data.
 struct Split {
     events: Batch,
     labels: Labels,

@@ -14,22 +14,21 @@ use crate::rules::RuleSet;
 use crate::target::{Scoring, Target};
 use crate::timeline::{Alarm, DAY_MS, LabelledSpans, Sample, TimeIndex, Timeline};
 
-/// How well rules did on one history.
+/// The scores of some rules' matches against the labels of one recorded history.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Backtest {
-    /// The rules whose matches were the alarms.
+    /// The names of the rules whose matches were scored as alarms.
     pub rules: Vec<String>,
     /// How many events the rules read.
     pub samples: usize,
-    /// The score that counts each sample: one inside a label should have an alarm, and any other
-    /// should not.
+    /// The score by samples: each sample inside a label should have an alarm, and no other should.
     pub sample: Score,
     /// The score that counts episodes: each label counts once, and so does each run of alarms that
     /// touches no label.
     pub episode: Score,
-    /// How many runs of alarms touch no label, per day between the first sample and the last.
-    /// `None` if those two have the same time.
+    /// The number of `false_alarms` per day, from the first sample to the last. `None` if those two
+    /// have the same time.
     pub false_alarms_per_day: Option<f64>,
     /// Like `false_alarms_per_day`, but divided by the sum of the days that each entity's samples
     /// cover.
@@ -64,8 +63,7 @@ pub struct Score {
     pub misses: usize,
 }
 
-/// Delays from a label's start to its first alarm. They may be negative if a tolerance has widened
-/// the labels.
+/// Delays from a label's start to its first alarm. With a tolerance, they may be negative.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Delay {

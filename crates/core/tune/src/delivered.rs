@@ -92,8 +92,7 @@ fn with_clearers(rules: &RuleSet, target: &Target) -> Result<Program> {
     Ok(isolate(&names, rules.program().clone()))
 }
 
-/// Runs `program` and its alarms over the events, and collects the notifications of the target's
-/// rules.
+/// Runs `program` and the alarm life cycle over the events. Returns the target's notifications.
 fn notifications(timeline: &Timeline, target: &Target, program: &Program) -> Vec<Notification> {
     let mut options = Options::default();
     options.verdicts = true;

@@ -15,7 +15,7 @@ use crate::target::Target;
 pub(crate) struct Entities {
     /// The name of the key field.
     pub(crate) field: Option<String>,
-    /// The key field's position in each event type.
+    /// For each event type, the position of the key field, if the type has it.
     slots: Vec<Option<usize>>,
     /// The key field's value for each entity, by the entity's number.
     keys: Vec<Value>,
@@ -23,15 +23,14 @@ pub(crate) struct Entities {
     by_key: HashMap<Value, u32>,
 }
 
-/// Where a rule's rows name their entity: in a column, or in a part of the key.
+/// Where to find the entity that a rule's result row is about: in a column, or in the rule's key.
 #[derive(Clone, Copy)]
 pub(crate) enum EntitySource {
     /// In the output column with this number.
     Column(usize),
     /// In the part of the rule's key at this position.
     Key(usize),
-    /// The rows name no entity. Each is assigned to the entity of the latest event that the rules
-    /// read.
+    /// The rows name no entity, so each is assigned to the entity of the latest event read.
     Unnamed,
 }
 
@@ -71,7 +70,7 @@ impl Entities {
         move |name| exact.get(name).copied().or_else(|| *loose.get(&normalise_name(name))?)
     }
 
-    /// Where this rule's rows name their entity.
+    /// Where to find the entity in this rule's result rows.
     pub(crate) fn source_in(&self, rule: &Rule) -> EntitySource {
         let Some(field) = &self.field else { return EntitySource::Unnamed };
         let columns = &rule.output.columns;

@@ -13,7 +13,7 @@ pub enum Error {
     /// A labels file cannot be read.
     #[error(transparent)]
     LabelFile(#[from] ReadError),
-    /// The labels do not fit the events.
+    /// The labels cannot be scored against these events. The text says why.
     #[error("{0}")]
     Labels(String),
     /// No tunable variable affects the rule.

@@ -10,8 +10,7 @@ use crate::rules::RuleSet;
 
 /// Names of the column that gives a label's kind.
 const KIND_NAMES: [&str; 2] = ["kind", "incident"];
-/// Column names that are taken to hold a label's entity, if no column is named like a schema's
-/// field.
+/// Names of the column that gives a label's entity, if no column is named like a schema's field.
 const ENTITY_NAMES: [&str; 9] =
     ["entity", "key", "vehicle", "truck", "device", "machine", "asset", "unit", "trip"];
 
@@ -28,9 +27,9 @@ pub struct History<'a> {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Label {
-    /// The first instant.
+    /// The first instant of the labelled period.
     pub start: Timestamp,
-    /// The last instant.
+    /// The last instant of the labelled period.
     pub end: Timestamp,
     /// The entity that the label applies to. With `None`, it applies to every entity.
     pub entity: Option<String>,
@@ -49,7 +48,7 @@ pub struct Labels {
     /// The field that holds the entity. The rules' key field overrides it. Without either, the
     /// field is the one whose values best match the labels' entities.
     pub entity_field: Option<String>,
-    /// Warnings for the user about the file.
+    /// Warnings for the user about the label file.
     pub warnings: Vec<String>,
 }
 

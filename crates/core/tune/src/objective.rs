@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::Error;
 use crate::timeline::{Alarm, DAY_MS, LabelledSpans, Timeline};
 
-/// What makes one score better than another. Every objective is 1 for a perfect rule.
+/// The measure that tuning maximises, such as F1. Every objective is 1 for a perfect rule.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -34,7 +34,7 @@ pub enum Objective {
     },
 }
 
-/// What an objective counts.
+/// Whether an objective counts hits and false alarms by single events or by whole episodes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -123,9 +123,9 @@ impl fmt::Display for ScoringUnit {
 }
 
 impl ScoringUnit {
-    /// The default unit. It is episodes if the rule reports on only a few samples by design
+    /// Chooses the default unit: episodes if the rule matches only once for many events by design
     /// (`reports_once`), if any label is whole days, or if all labels are instants that a tolerance
-    /// has widened. Otherwise it is samples.
+    /// has widened, and otherwise samples.
     pub(crate) fn suited_to(timeline: &Timeline, reports_once: bool) -> Self {
         let mut labels = timeline.labels.iter();
         let are_vague =
@@ -218,7 +218,7 @@ impl Bins {
         }
     }
 
-    /// New counts, with no alarm in any bin.
+    /// Returns a counter for these bins, with no alarms yet.
     pub(crate) fn counts(&self) -> BinCounts<'_> {
         BinCounts { bins: self, alarms: vec![0; self.count as usize], hits: 0, alarmed: 0 }
     }
@@ -231,8 +231,8 @@ impl Bins {
     }
 }
 
-/// The origin and the length, in milliseconds, of the slots of unlabelled time that each count as
-/// at most one false alarm.
+/// The origin and the length, in milliseconds, of the time slots. All of an entity's unlabelled
+/// alarms in one slot count as one false alarm.
 fn slots(timeline: &Timeline) -> (i64, i64) {
     if let Some(day) = timeline.labels.iter().find(|resolved| resolved.label.whole_days) {
         return (day.label.start.millis(), DAY_MS);

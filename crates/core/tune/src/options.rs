@@ -1,4 +1,4 @@
-//! The options of a tuning.
+//! The options for tuning a rule's variables.
 
 use serde::{Deserialize, Serialize};
 
@@ -9,16 +9,16 @@ use crate::target::Scoring;
 /// The most [evaluations](TuneOptions::evaluations) that [`tune`](crate::tune) accepts.
 pub const MAX_EVALUATIONS: usize = 100_000;
 
-/// How to tune.
+/// The settings of [`tune`](crate::tune): what to score, and how to search.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct TuneOptions {
-    /// Which alarms are compared with which labels.
+    /// Which rule's matches are scored, and against which labels.
     pub scoring: Scoring,
-    /// What makes one score better than another.
+    /// The measure that the search maximises, such as F1.
     pub objective: Objective,
-    /// What the objective counts. The default depends on the labels and the rule.
+    /// Whether the objective counts events or episodes. The default depends on the labels and rule.
     pub unit: Option<ScoringUnit>,
     /// How the search chooses the candidate values to score.
     pub method: Method,

@@ -34,9 +34,9 @@ pub(crate) struct Problem<'a> {
     pub(crate) space: &'a Space,
     /// The events and the labels.
     pub(crate) timeline: &'a Timeline<'a>,
-    /// Turns alarms into a score.
+    /// The bins in which alarms are counted to compute a score.
     pub(crate) bins: Bins,
-    /// The variables that can be swept.
+    /// The names of the variables that can be swept (scored at all their values at once).
     pub(crate) swept_names: Vec<String>,
     /// The indexes, within a point, of the dimensions of the swept variables.
     pub(crate) swept: Vec<usize>,
@@ -55,8 +55,7 @@ struct Cache {
     largest_bytes: usize,
 }
 
-/// A table that is built once; threads that want it wait for the one that builds it. Holds `None`
-/// if it cannot be built.
+/// A table that one thread builds while the others wait for it. `None` if it cannot be built.
 type SharedTable = Arc<OnceLock<Option<InputTable>>>;
 
 impl<'a> Problem<'a> {

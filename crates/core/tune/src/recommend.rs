@@ -20,7 +20,7 @@ const BISECTIONS: usize = 6;
 /// Returns the recommended point: `best` after pruning, with each value centred in its plateau.
 pub(crate) fn recommend(problem: &Problem, shapes: &[Shape], best: &Trial) -> Vec<f64> {
     let mut trial = with_mean_shapes(problem, shapes, best).unwrap_or_else(|| best.clone());
-    // A perfect rule is not pruned, since that could only add mistakes.
+    // Do not prune a rule with a perfect score: switching conditions off could only add mistakes.
     if trial.score < 1.0 {
         trial = pruned(problem, trial);
     }
@@ -51,8 +51,7 @@ fn with_mean_shapes(problem: &Problem, shapes: &[Shape], best: &Trial) -> Option
     Some(Trial { score: problem.score(&point), point }).filter(|trial| trial.score >= best.score)
 }
 
-/// Switches conditions off by moving their thresholds to an end of the range, the least useful
-/// first.
+/// Switches conditions off, least useful first, by moving their thresholds to an end of the range.
 fn pruned(problem: &Problem, mut trial: Trial) -> Trial {
     let floor = trial.score - PRUNING_SLACK * trial.score.abs();
     let mut free = problem.swept.clone();

@@ -8,7 +8,7 @@ use portent_plan::{Program, Variable};
 use crate::error::{Error, Result};
 use crate::parameters::Parameters;
 
-/// Rule text that compiles, with its settings.
+/// A rule file's text, with its compiler options and its compiled program.
 #[derive(Clone, Debug)]
 pub struct RuleSet {
     text: String,

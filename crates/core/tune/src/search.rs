@@ -19,7 +19,7 @@ use crate::problem::Problem;
 use crate::shape::Shape;
 use crate::space::Dimension;
 
-/// A point is abandoned if, after two sweeps, its score is still this far below the best score.
+/// A new point is dropped if it is this far below the best score after sweeping two thresholds.
 const ABANDON_MARGIN: f64 = 0.05;
 
 /// One evaluated point.
@@ -32,7 +32,7 @@ pub(crate) struct Trial {
 /// The state of a search in progress.
 struct Search<'p> {
     problem: &'p Problem<'p>,
-    /// The arrays learned for `pattern_distance`, which the first points start from.
+    /// The mean labelled window of each `pattern_distance` array, used for the first points.
     shapes: &'p [Shape],
     /// Whether to run the textbook Harmony Search algorithm, without sweeps or other refinements.
     is_textbook: bool,
@@ -156,13 +156,13 @@ impl Search<'_> {
         self.memory.len() == self.memory_size
     }
 
-    /// A new point by plain Harmony Search, with the usual rates from the literature.
+    /// Improvises a point by textbook Harmony Search, with the usual rates from the literature.
     fn improvise_textbook(&self, rng: &mut Rng) -> Vec<f64> {
         /// The probability that a value is taken from the memory rather than drawn at random.
         const MEMORY_RATE: f64 = 0.9;
         /// The probability that a value from the memory is then moved by a random step.
         const ADJUSTMENT_RATE: f64 = 0.3;
-        /// The largest such step, as a fraction of the dimension's range.
+        /// The largest random step, as a fraction of the dimension's range.
         const BANDWIDTH: f64 = 0.05;
         let value = |range: &Dimension| {
             if !self.is_memory_full() || rng.f64() >= MEMORY_RATE {
@@ -177,8 +177,7 @@ impl Search<'_> {
         self.problem.space.dimensions.iter().map(value).collect()
     }
 
-    /// Improvises by adjusting one remembered point, so that values which work together stay
-    /// together.
+    /// Improvises by perturbing one point from the memory, which keeps related values together.
     ///
     /// The probabilities and step sizes were chosen by experiment on the benchmark's tasks.
     fn improvise(&self, rng: &mut Rng) -> Vec<f64> {
@@ -219,9 +218,8 @@ impl Search<'_> {
         self.redraw(point, &drawn, rng)
     }
 
-    /// Gives most of `thresholds` a new random value, taken from a labelled row. A uniform draw
-    /// often lies beyond all the data, where the rule never fires whatever the other thresholds
-    /// are.
+    /// Sets each dimension in `thresholds`, with probability 0.8, to a value from a labelled row. A
+    /// uniform draw often lies beyond all the data, where the rule never fires.
     fn redraw(&self, mut point: Vec<f64>, thresholds: &[usize], rng: &mut Rng) -> Vec<f64> {
         for &at in thresholds {
             if rng.f64() < 0.8 {
@@ -251,7 +249,7 @@ impl Search<'_> {
     fn adjustment(&self, at: usize, value: f64, rng: &mut Rng) -> f64 {
         let range = self.problem.space.dimensions[at];
         let mut deviation = normal(rng);
-        // If the other remembered points mostly lie on one side of the best value, step to the
+        // If the other points in the memory mostly lie on one side of the best value, step to the
         // opposite side, where better values are likely.
         let sides =
             self.memory.iter().map(|kept| f64::from(value.total_cmp(&kept.point[at]) as i8));

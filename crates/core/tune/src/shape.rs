@@ -71,7 +71,8 @@ impl Shape {
             shaped.collect()
         };
         // `pattern_distance` ignores windows that vary by no more than its `least_range` argument.
-        // That argument is not tuned yet, so disregard it if it excludes every window.
+        // That argument still has its untuned value, so retry without it if it excludes every
+        // window.
         let windows = [true, false].into_iter().map(windows).find(|found| !found.is_empty())?;
 
         let mean: Vec<f64> = (variable.dimensions.clone().enumerate())
@@ -93,8 +94,7 @@ impl Shape {
         })
     }
 
-    /// Copies the mean window into the array's positions in `point` (a value for each tuned
-    /// number).
+    /// Copies the mean window into the array variable's dimensions of `point`.
     pub(crate) fn write_mean_into(&self, point: &mut [f64]) {
         point[self.dimensions.clone()].copy_from_slice(&self.mean);
     }

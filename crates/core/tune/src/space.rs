@@ -35,7 +35,7 @@ pub(crate) struct TunedVariable {
 /// One number to tune, and its range.
 #[derive(Clone, Copy)]
 pub(crate) struct Dimension {
-    /// This dimension's index in a point (a value for each tuned number).
+    /// This dimension's index in a point (a list with a value for each tuned number).
     pub(crate) index: usize,
     pub(crate) low: f64,
     pub(crate) high: f64,
@@ -127,6 +127,7 @@ impl Space {
         }
     }
 
+    /// Finds a tuned variable by its index among all the program's variables.
     pub(crate) fn variable_numbered(&self, number: usize) -> Option<&TunedVariable> {
         self.variables.iter().find(|variable| variable.number == number)
     }
@@ -177,7 +178,7 @@ impl Dimension {
         self.nearest(self.edges().0 + fraction * self.width())
     }
 
-    /// Rounds `value` to about five significant digits (or to an integer), and clamps it to the
+    /// Rounds `value` to about five significant digits or to an integer, and clamps it to the
     /// range.
     pub(crate) fn nearest(self, value: f64) -> f64 {
         self.near(value, (self.width() * 1e-5).min(value.abs() * 1e-4))

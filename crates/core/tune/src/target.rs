@@ -10,7 +10,7 @@ use crate::labels::{Label, Labels, is_same_name, name_letters};
 use crate::parameters::Parameters;
 use crate::rules::RuleSet;
 
-/// Which alarms are compared with which labels.
+/// Which rule's matches are scored as alarms, and against which labels.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -18,7 +18,7 @@ pub struct Scoring {
     /// The rule whose matches are the alarms. By default it is the rule with the same name as the
     /// labels' kind, if they have just one, or else every rule that reports.
     pub rule: Option<String>,
-    /// The kind of label that counts. The default is the kind named like the rule, or else all.
+    /// The kind of label to score against. By default, the kind named like the rule, or else all.
     pub kind: Option<String>,
     /// The time by which each label's period is extended at both ends.
     pub tolerance: Period,
@@ -30,8 +30,7 @@ pub(crate) struct Target<'a> {
     pub(crate) scoring: &'a Scoring,
     /// The names of the rules that are scored.
     pub(crate) names: Vec<String>,
-    /// The compiled rules before tuning, reduced by [`isolate`] to those in `names` and their
-    /// feeders.
+    /// The untuned program, [reduced](isolate) to the rules in `names` and those that feed them.
     pub(crate) program: Program,
 }
 
@@ -65,8 +64,7 @@ impl<'a> Target<'a> {
         Ok(isolate(&self.names, self.rules.compile(values, unfolded)?))
     }
 
-    /// Selects the labels of the kind that is scored, and returns them with any warnings for the
-    /// user.
+    /// Selects the labels of the kind that is scored. Also returns any warnings for the user.
     pub(crate) fn labels<'l>(&self, labels: &'l Labels) -> Result<(Vec<&'l Label>, Vec<String>)> {
         let (scoring, kinds) = (self.scoring, kinds(labels));
         let mut warnings = labels.warnings.clone();

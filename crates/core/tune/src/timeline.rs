@@ -15,7 +15,7 @@ use crate::target::{Sampler, Target, has_sequence};
 
 pub(crate) const DAY_MS: i64 = 86_400_000;
 
-/// Marks a record that is not a sample.
+/// The value in `Timeline::sample_of_record` for a record that is not a sample.
 const NO_SAMPLE: u32 = u32::MAX;
 
 /// A stretch of recorded events, with its samples and labels indexed for scoring.
@@ -25,16 +25,15 @@ pub(crate) struct Timeline<'a> {
     records: Range<usize>,
     /// For each covered record, its index in `samples`, or [`NO_SAMPLE`].
     sample_of_record: Vec<u32>,
-    /// The events that the scored rules read, grouped by entity, and in order of arrival within
-    /// each.
+    /// The events that the scored rules read, sorted by entity and then by arrival.
     pub(crate) samples: Vec<Sample>,
-    /// For each entity, the index in `samples` of its first sample. A last item is `samples.len()`.
+    /// For each entity, the index in `samples` of its first sample, followed by `samples.len()`.
     starts: Vec<usize>,
     pub(crate) entities: Entities,
     /// The labels that match some event, in time order.
     pub(crate) labels: Vec<ResolvedLabel<'a>>,
     pub(crate) warnings: Vec<String>,
-    /// Whether a rule has reached a limit in any run.
+    /// Whether the engine has evicted state or reported a fault in any run over this timeline.
     pub(crate) was_limited: AtomicBool,
 }
 
@@ -129,7 +128,7 @@ impl<'a> Timeline<'a> {
     /// event.
     fn resolve_labels(&mut self, labels: &[&'a Label], target: &Target) -> Result<()> {
         let tolerance_ms = target.scoring.tolerance.millis().max(0);
-        // A rule that may fire on a timer does not need a sample within the label.
+        // A rule that may fire on a timer can hit a label even if the label contains no sample.
         let has_timers = has_sequence(&target.program);
         let (first_ms, last_ms) = self.extent_ms(0..self.samples.len());
         let end_ms = self.records().map(|(record, _)| record.time.millis()).fold(last_ms, i64::max);
@@ -188,7 +187,7 @@ impl<'a> Timeline<'a> {
         self.starts[entity as usize]..self.starts[entity as usize + 1]
     }
 
-    /// The earliest and the latest time of some samples.
+    /// The earliest and the latest time among the samples with these indexes.
     pub(crate) fn extent_ms(&self, samples: Range<usize>) -> (i64, i64) {
         let times = self.samples[samples].iter().map(|sample| sample.time_ms);
         times.fold((i64::MAX, i64::MIN), |(first, last), time| (first.min(time), last.max(time)))
@@ -199,7 +198,7 @@ impl<'a> Timeline<'a> {
     pub(crate) fn covered_ms(&self, samples: Range<usize>) -> (i64, i64) {
         /// With fewer samples than this, none is treated as an outlier.
         const MIN_SAMPLES: usize = 20;
-        /// The smallest distance from the other samples at which a sample can be an outlier.
+        /// An outlier must be further than this from the other samples.
         const MIN_GAP_MS: i64 = 20 * 3_600_000;
         let (first_ms, last_ms) = self.extent_ms(samples.clone());
         let mut times = Vec::from_iter(self.samples[samples].iter().map(|sample| sample.time_ms));

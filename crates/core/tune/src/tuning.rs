@@ -33,10 +33,9 @@ pub struct Tuning {
     pub best_parameters: Parameters,
     /// The values that the variables had before tuning.
     pub present_parameters: Parameters,
-    /// The thresholds that were set by scoring all their values exactly, rather than by random
-    /// search.
+    /// The names of the thresholds that were set by scoring all their values, not by random search.
     pub swept: Vec<String>,
-    /// How many evaluations the search made.
+    /// How many candidate sets of values the search scored.
     pub evaluations: usize,
     /// The measure that was maximised, such as F1.
     pub objective: Objective,
@@ -57,7 +56,7 @@ pub struct Tuning {
     pub present_train: Backtest,
     /// The backtest of the values from before tuning, on the events of [`Tuning::test`].
     pub present_test: Option<Backtest>,
-    /// Set if no test data was given, and the latest part of the training data was used instead.
+    /// The second search, run if no test data was given, so that training data was held out.
     pub hold_out: Option<HoldOut>,
     /// Whether the tuned rule scores better than the original rule on the test events.
     pub verdict: Verdict,
@@ -85,7 +84,7 @@ pub struct HoldOut {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Progress {
-    /// The evaluations so far.
+    /// How many candidate sets of values have been scored so far.
     pub done: usize,
     /// How many evaluations will be made. It is doubled if a second search runs, for a [`HoldOut`].
     pub total: usize,
@@ -96,6 +95,7 @@ pub struct Progress {
 /// The result of one search.
 struct SearchResult {
     recommended: Parameters,
+    /// The values with the highest training score.
     best: Parameters,
     trials: Vec<Trial>,
     /// Whether the search found nothing as good as the original values, which are then recommended.
@@ -210,7 +210,7 @@ fn split<'a>(target: &Target, history: History<'a>, whole: &Timeline) -> Option<
     let cut = history.events.iter().position(|record| record.time >= from)?;
     let part = |records| {
         let mut part = Timeline::new(target, history, records).ok()?;
-        // Drop the warning about labels that match no event: those belong to the other part.
+        // Drop the warning about labels with no event: they lie in the history's other part.
         part.warnings.clear();
         Some(part)
     };
@@ -235,8 +235,7 @@ fn run_search(
     let trials = search(problem, &shapes, options, on_progress)?;
     let top = best(&trials);
     let best = problem.space.parameters(&top.point);
-    // Compile the best values. If no candidate could be compiled, this reports the compiler's
-    // error.
+    // If no candidate could be compiled, compiling the best one reports the compiler's error.
     problem.target.rules.compile(&best, &[])?;
     let finished = match options.method {
         Method::Sweep => problem.space.parameters(&recommend(problem, &shapes, top)),

@@ -1,4 +1,4 @@
-//! A caller's [`Admission`], which ends when their token is no longer valid.
+//! [`Admission`]: proof that a caller was let in, revoked when their token is no longer valid.
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -23,7 +23,7 @@ pub struct Admission {
 }
 
 impl Admission {
-    /// The admission of a gRPC call. Fails if the route was left unguarded.
+    /// Takes the admission from a gRPC request. Fails if no [`AccessGate::guard`] covers the route.
     pub fn of<T>(request: &tonic::Request<T>) -> Result<Self, Status> {
         let unguarded = || Status::internal("the call has not been admitted");
         request.extensions().get().cloned().ok_or_else(unguarded)
@@ -38,7 +38,7 @@ impl Admission {
             tokio::time::sleep(RECHECK_INTERVAL).await;
             match self.gate.identify(&self.token).await {
                 Ok(caller) if caller == self.caller => {}
-                // A retryable denial, so that the client reconnects with its new rights.
+                // Deny as retryable, so that the client reconnects with its new rights.
                 Ok(_) => return Denial::Unavailable("the token's rights have changed"),
                 Err(denial) => return denial,
             }

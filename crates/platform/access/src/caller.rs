@@ -17,15 +17,15 @@ const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
 /// What a caller may do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
 pub enum Role {
-    /// Send readings, and nothing else
+    /// May only send readings
     Ingest,
-    /// Read /metrics, and nothing else
+    /// May only read /metrics and check the console's health
     Metrics,
-    /// Read everything
+    /// May read everything, but change nothing
     Viewer,
-    /// Also act on alarms, label and tune
+    /// May do what a viewer may, and also act on alarms, manage data sets, backtest and tune
     Operator,
-    /// Also change rules, the catalog and models, and send readings
+    /// May do everything, including changing rules, the catalog and models, and sending readings
     Admin,
 }
 
@@ -124,7 +124,7 @@ pub enum Denial {
     /// The token is missing, unknown or invalid.
     #[error("{0}")]
     Unauthenticated(&'static str),
-    /// The caller is authenticated, but lacks the right.
+    /// The caller is authenticated, but is not allowed to make this request.
     #[error("{0}")]
     Forbidden(String),
     /// Access cannot be decided at present. A retry may succeed.

@@ -8,7 +8,7 @@ use portent_runtime::health::{Health, HealthCondition, Indicator};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-/// The highest limit on open files that is requested. Some systems refuse an infinite one.
+/// The highest open-file limit that the process asks for. Some systems refuse an unlimited one.
 const MAX_OPEN_FILES: u64 = 1 << 20;
 
 /// How many of the [`PARTS`] of the open-file limit are shared by all listeners. Each of up to five
@@ -18,7 +18,7 @@ const SHARED_PARTS: usize = 20;
 /// How many equal parts the limit on open files is divided into.
 const PARTS: usize = 32;
 
-/// The most connections of one listener, which bounds its memory.
+/// The most connections that one listener holds open. This bounds its memory use.
 const MAX_CONNECTIONS: usize = 10_000;
 
 /// How long a connection must wait for a permit before a health condition is raised.
@@ -40,7 +40,7 @@ static SHARED_FILES: LazyLock<Arc<Semaphore>> =
 
 /// One listener's limit on connections.
 pub(crate) struct ConnectionLimit {
-    name: String,
+    listener_name: String,
     /// Permits for this listener's connections, [`MAX_CONNECTIONS`] in all.
     connections: Arc<Semaphore>,
     /// Permits for the file descriptors that only this listener may use.
@@ -55,7 +55,7 @@ pub(crate) type Permit = [OwnedSemaphorePermit; 2];
 impl ConnectionLimit {
     pub(crate) fn new(name: &str, health: &Health) -> Self {
         Self {
-            name: name.to_owned(),
+            listener_name: name.to_owned(),
             connections: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
             own_files: Arc::new(Semaphore::new((*OPEN_FILE_LIMIT / PARTS).max(1))),
             exhausted: health.indicator(HealthCondition::ConnectionsExhausted, name),
@@ -81,7 +81,7 @@ impl ConnectionLimit {
             0 => format!("it has {MAX_CONNECTIONS} already; add replicas"),
             _ => format!("the process may open only {files} files; raise its hard limit"),
         };
-        format!("keeps {} connections waiting, as {cause}", self.name)
+        format!("keeps {} connections waiting, as {cause}", self.listener_name)
     }
 
     async fn acquire(&self) -> Permit {

@@ -23,7 +23,7 @@ use crate::reload::{Reloaded, watch_files};
 use crate::tls::TlsIdentity;
 
 static DENIALS: LazyLock<Counter<u64>> = LazyLock::new(|| {
-    portent_runtime::telemetry::counter("portent.denials", "Callers that were turned away")
+    portent_runtime::telemetry::counter("portent.denials", "Callers that were denied access")
 });
 
 /// The command-line flags for TLS and authentication.
@@ -31,25 +31,25 @@ static DENIALS: LazyLock<Counter<u64>> = LazyLock::new(|| {
 #[group(id = "gate")]
 #[command(next_help_heading = "Security")]
 pub struct Args {
-    /// A certificate chain in PEM form, with which every listener serves TLS
+    /// Serve TLS on every listener, with the certificate chain in this PEM file
     #[arg(long, env = "PORTENT_TLS_CERT", value_name = "FILE", requires = "tls_key")]
     tls_cert: Option<PathBuf>,
 
-    /// Its private key
+    /// The PEM file with the private key for --tls-cert
     #[arg(long, env = "PORTENT_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
 
-    /// Tokens and an OIDC provider, by which every listener authenticates
+    /// Authenticate callers on every listener, with the tokens and OIDC provider in this TOML file
     #[arg(long, env = "PORTENT_ACCESS", value_name = "FILE")]
     access: Option<PathBuf>,
 
-    /// Listen beyond loopback even without --access, so that anyone there may do anything
+    /// Allow non-loopback addresses without --access, so that anyone who connects may do anything
     #[arg(long, env = "PORTENT_ALLOW_UNAUTHENTICATED")]
     allow_unauthenticated: bool,
 }
 
 impl Args {
-    /// The flags of a command that offers only `--allow-unauthenticated`.
+    /// The flags of a command whose only security flag is `--allow-unauthenticated`.
     pub fn unauthenticated(is_allowed: bool) -> Self {
         Self { allow_unauthenticated: is_allowed, ..Self::default() }
     }

@@ -1,7 +1,4 @@
-//! Listeners, and who may use them. `docs/guides/security.md` is the manual.
-//!
-//! A process has one [`AccessGate`]. The gate opens every listener, so none can skip TLS or the
-//! check on its address. It also turns an `Authorization` header into an [`Admission`].
+//! Network listeners, with TLS and access control. `docs/guides/security.md` is the manual.
 
 mod admission;
 mod caller;

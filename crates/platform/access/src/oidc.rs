@@ -18,11 +18,10 @@ use tokio::time::Instant;
 use crate::caller::{Caller, Denial, Role};
 use crate::policy::parse_role;
 
-/// How long fetched keys are cached. A key that the provider withdraws is trusted for up to this
-/// long.
+/// How long the provider's signing keys are cached, and so how long a withdrawn key stays trusted.
 const KEYS_FRESH_FOR: Duration = Duration::from_secs(10 * 60);
 
-/// Rate limit on fetching keys, since anybody can send a token that names an unknown key.
+/// The shortest time between fetches of the keys. Anybody can trigger one, with an unknown key id.
 const MIN_FETCH_INTERVAL: Duration = Duration::from_secs(5);
 
 const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
@@ -217,8 +216,7 @@ impl Provider {
         Err(NOT_VALID)
     }
 
-    /// The caller that a verified token's claims name, with the highest role that their groups
-    /// grant.
+    /// Builds the caller from a verified token's claims, with their groups' highest role.
     fn caller(&self, claims: &Value) -> Result<Caller, Denial> {
         let (name_claim, roles_claim) = (&self.settings.name_claim, self.settings.roles_claim());
         // Some providers let a user enter any e-mail address, so an unverified one is ignored.
@@ -255,8 +253,7 @@ impl Provider {
             None => self.last_fetch.lock().await,
         };
         if last_fetch.is_none_or(|last_fetch| last_fetch.elapsed() >= MIN_FETCH_INTERVAL) {
-            // Record the time before the fetch too, so that the rate limit holds even if the caller
-            // drops this future.
+            // Record the time before fetching too, in case the caller drops this future.
             *last_fetch = Some(Instant::now());
             match self.fetch().await {
                 Ok(fetched) => _ = self.cached.send_replace(Some(Arc::new(fetched))),

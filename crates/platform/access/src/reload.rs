@@ -9,7 +9,7 @@ use portent_runtime::health::{Health, HealthCondition};
 use tokio::sync::watch;
 
 /// How often the files are read again.
-const INTERVAL: Duration = Duration::from_secs(2);
+const POLL_INTERVAL: Duration = Duration::from_secs(2);
 const MAX_FILE_BYTES: usize = 16 << 20;
 
 /// The latest value parsed from a set of watched files.
@@ -44,7 +44,7 @@ pub(crate) fn watch_files<T: Send + Sync + 'static, const N: usize>(
     let (latest, reloaded) = watch::channel(parse(&seen)?);
     inspect(&latest.borrow());
     tokio::spawn(async move {
-        while tokio::time::timeout(INTERVAL, latest.closed()).await.is_err() {
+        while tokio::time::timeout(POLL_INTERVAL, latest.closed()).await.is_err() {
             let texts = read();
             if texts != seen {
                 seen = texts;

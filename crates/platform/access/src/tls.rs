@@ -21,8 +21,8 @@ use crate::reload::{Reloaded, watch_files};
 
 /// How long before a certificate's expiry the warning is raised.
 const NOTICE: Duration = Duration::from_secs(14 * 24 * 3_600);
-/// A short-lived certificate's warning comes later: when `1 / NOTICE_DIVISOR` of its lifetime is
-/// left. Issuers renew such a certificate when a third is left.
+/// A short-lived certificate's expiry warning is raised only when `1 / NOTICE_DIVISOR` of its
+/// lifetime is left. Issuers normally renew it earlier, when a third is left.
 const NOTICE_DIVISOR: u32 = 5;
 
 /// The period in which a certificate is valid.

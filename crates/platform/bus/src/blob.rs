@@ -93,8 +93,7 @@ pub async fn remove_newer(bus: &dyn Bus, group: &str, kept: Option<&str>) -> Bus
     Ok(())
 }
 
-/// The [metadata](StoredBlob::label) most recently attached to any blob of a group, if there is
-/// any.
+/// The [metadata](StoredBlob::label) most recently attached to any blob of a group, if any.
 pub async fn last_label(bus: &dyn Bus, group: &str) -> BusResult<Option<Bytes>> {
     let filter = format!("{STREAM}.{group}.*.*.{LABEL}");
     Ok(retry_while_unavailable(|| bus.last(&filter)).await?.map(|label| label.payload))

@@ -1,4 +1,4 @@
-//! The bus in memory, for a single process and for tests.
+//! An in-memory implementation of the bus, for a single process and for tests.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -36,8 +36,7 @@ pub struct StreamSnapshot(Log);
 /// One stream's settings and messages.
 #[derive(Clone)]
 struct Log {
-    /// Changes each time the log is reverted to a snapshot, which makes readers check their
-    /// bookmarks.
+    /// Changes whenever the log reverts to a snapshot, so that readers check their bookmarks.
     reversions: u64,
     spec: StreamSpec,
     messages: BTreeMap<u64, Message>,

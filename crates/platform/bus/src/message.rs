@@ -1,4 +1,4 @@
-//! Messages, positions between them, and the streams that hold them.
+//! The bus's data types: messages, bookmarks (a reader's position), and stream settings and usage.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};

@@ -61,8 +61,8 @@ macro_rules! contract {
 
 contract!(
     compare_and_set_applies_to_each_subject_separately,
-    readers_get_what_matches_in_order_and_wait_for_more,
-    a_full_stream_refuses_until_trimmed,
+    readers_get_matching_messages_in_order_and_wait_for_more,
+    a_full_stream_refuses_writes_until_trimmed,
     a_full_expiring_stream_drops_its_oldest_message_and_that_subject_counts_as_empty,
     reading_from_a_bookmark_fails_unless_its_exact_message_still_exists,
     only_one_of_two_competing_writes_to_a_kv_entry_succeeds,
@@ -87,7 +87,7 @@ async fn compare_and_set_applies_to_each_subject_separately(bus: Arc<dyn Bus>) {
     assert_eq!((usage.max_bytes, usage.last_sequence), (1 << 20, 3));
 }
 
-async fn readers_get_what_matches_in_order_and_wait_for_more(bus: Arc<dyn Bus>) {
+async fn readers_get_matching_messages_in_order_and_wait_for_more(bus: Arc<dyn Bus>) {
     create(&*bus, "log", 1 << 20, Retention::UntilTrimmed).await;
     for subject in ["log.1.a", "log.2.a", "log.1.b", "log.1.b.c", "log.1.c"] {
         append(&*bus, subject, 0, subject).await.unwrap();
@@ -101,7 +101,7 @@ async fn readers_get_what_matches_in_order_and_wait_for_more(bus: Arc<dyn Bus>) 
     assert_eq!(reader.next().await.unwrap().unwrap().payload, "later");
 }
 
-async fn a_full_stream_refuses_until_trimmed(bus: Arc<dyn Bus>) {
+async fn a_full_stream_refuses_writes_until_trimmed(bus: Arc<dyn Bus>) {
     create(&*bus, "log", 10_000, Retention::UntilTrimmed).await;
     let text = "x".repeat(2_800);
     append(&*bus, "log.other", 0, &text).await.unwrap();

@@ -9,7 +9,7 @@ use portent_proto::evidence::v1::{
 };
 use portent_proto::to_wire;
 
-fn fields(values: &[(String, Value)]) -> Vec<Field> {
+fn field_messages(values: &[(String, Value)]) -> Vec<Field> {
     let field =
         |(name, value): &(String, Value)| Field { name: name.clone(), value: Some(to_wire(value)) };
     values.iter().map(field).collect()
@@ -27,12 +27,12 @@ pub fn evidence_message(evidence: &engine::Evidence) -> Evidence {
         .into(),
         text: condition.text.clone(),
         holds: condition.holds,
-        values: fields(&condition.values),
+        values: field_messages(&condition.values),
     };
     let reading = |reading: &engine::EvidenceReading| Reading {
         source: reading.source.clone(),
         time_ms: reading.time.map(Timestamp::millis),
-        values: fields(&reading.values),
+        values: field_messages(&reading.values),
     };
     Evidence {
         conditions: evidence.conditions.iter().map(condition).collect(),

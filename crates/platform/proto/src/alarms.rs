@@ -44,7 +44,7 @@ impl Alarm {
         self.update.as_ref().is_some_and(|update| update.change() == Change::Cancelled)
     }
 
-    /// The name of the state, as tables and JSON show it.
+    /// The name of the alarm's state, as tables and JSON show it.
     pub fn state_name(&self) -> String {
         match &self.warning {
             Some(warning) => warning.state_name().to_owned(),
@@ -105,7 +105,7 @@ impl Warning {
         })
     }
 
-    /// The name of the state, as tables and JSON show it.
+    /// The name of the early warning's state, as tables and JSON show it.
     pub fn state_name(&self) -> &'static str {
         match self.state() {
             WarningState::Confirmed => "confirmed",

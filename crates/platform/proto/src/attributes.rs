@@ -15,7 +15,7 @@ type AttributeRow<'a> = (&'a Text, Timestamp, &'a AttributeSet);
 impl From<&Attributes> for wire::Attributes {
     fn from(attributes: &Attributes) -> Self {
         let (no_entity, no_time) = (Text::default(), Timestamp::default());
-        // Sorted, so that a stage writes the same bytes when it replays its input.
+        // Sort the entities, so that a stage writes the same bytes when it replays its input.
         let listed = BTreeMap::from_iter(&attributes.listed).into_iter();
         let earlier = BTreeMap::from_iter(&attributes.earlier)
             .into_iter()

@@ -26,8 +26,7 @@ pub use value::{fields, from_wire, text_of, to_wire};
 /// Every file of `proto/`, as an encoded `FileDescriptorSet`.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 
-/// The grace (minimum wait for late events) on the live clock, for a batch of readings that does
-/// not specify one.
+/// The grace (minimum wait for late events) on the live clock, unless a batch specifies its own.
 pub const DEFAULT_GRACE_MS: i64 = 5_000;
 
 /// The most readings of one event type that a `Census` message counts. A census compares the fields

@@ -8,7 +8,7 @@ use portent_plan as plan;
 use crate::r#match::v1::match_entry::Kind;
 use crate::r#match::v1::{Clearance, Match, MatchEntry, MatchLog, Signal, Verdict};
 
-/// Each verdict, paired with its protobuf form.
+/// Each verdict on an alarm's condition, paired with its protobuf form.
 const VERDICTS: [(alarms::Verdict, Verdict); 4] = [
     (alarms::Verdict::Abnormal, Verdict::Abnormal),
     (alarms::Verdict::Deadband, Verdict::Deadband),
@@ -17,7 +17,7 @@ const VERDICTS: [(alarms::Verdict, Verdict); 4] = [
 ];
 
 impl MatchLog {
-    /// A log of one entry.
+    /// A `MatchLog` message with one entry.
     pub fn of(source: &str, clock_ms: Option<i64>, kind: Kind) -> Self {
         Self { entries: vec![MatchEntry { source: source.to_owned(), clock_ms, kind: Some(kind) }] }
     }
@@ -32,8 +32,7 @@ impl MatchLog {
 }
 
 impl Signal {
-    /// What one result row of a rule means for that rule's alarm: its key, level, verdict and
-    /// delays.
+    /// Extracts the alarm's key, level, verdict and delays from one result row of its rule.
     pub fn of(alarm: &plan::Alarm, row: &[Value]) -> Self {
         let alarms::Signal { verdict, key, sensor, quantity, level, policy, clears } =
             alarm.signal(row);

@@ -4,7 +4,7 @@
 /// flag, so that no edit or rollback can silence a real set or make a shadow raise alarms.
 pub const SHADOW_SUFFIX: &str = ":shadow";
 
-/// Whether the set of this name is a shadow.
+/// Whether the rule set with this name is a shadow.
 pub fn is_shadow(rule_set: &str) -> bool {
     rule_set.ends_with(SHADOW_SUFFIX)
 }

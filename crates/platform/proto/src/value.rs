@@ -1,4 +1,4 @@
-//! Converts single values to and from messages.
+//! Converts field values to and from their protobuf messages.
 
 use portent_event::Value;
 

@@ -51,7 +51,7 @@ impl BusClock {
         Some(format!("has a clock{on_host} that is {skew} {side} NATS's; set the wrong one right"))
     }
 
-    /// Locks the record of NATS's time, which is `None` while the wall clock is right.
+    /// Locks the stored sample of NATS's time, which is `None` unless the wall clock is wrong.
     fn bus_time(&self) -> MutexGuard<'_, Option<BusTime>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }

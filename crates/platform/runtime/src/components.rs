@@ -13,8 +13,7 @@ pub struct Component {
     pub name: &'static str,
     /// The component's stages, each with its input stream.
     pub stages: &'static [(&'static str, Stream)],
-    /// Filters for the subjects that the component writes, besides its stages' leases and
-    /// checkpoints.
+    /// Filters for the subjects that the component writes, besides leases and checkpoints.
     writes: &'static [&'static str],
     /// The streams that the component reads, besides its stages' input.
     reads: &'static [Stream],

@@ -14,8 +14,7 @@ use crate::streams::{self, STATE};
 /// How often a process checks that NATS still has the installation.
 const CHECK_INTERVAL: Duration = Duration::from_secs(2);
 
-/// Every this many checks, all streams are verified, since some have no reader that would notice
-/// their loss.
+/// All streams are verified once in this many checks, as some have no reader to notice their loss.
 const FULL_CHECK_EVERY: u64 = 15;
 
 /// Creates the streams that are missing. If NATS has no space for them all at the installation's

@@ -12,8 +12,7 @@ use prost::Message;
 use crate::platform::Platform;
 use crate::streams::{ALARMS, REGISTER};
 
-/// How many corrections of closed alarms are remembered. At twice as many, the older half is
-/// forgotten.
+/// How many corrections of closed alarms are kept. At twice as many, the older half is dropped.
 const KEPT_AMENDMENTS: usize = 10_000;
 
 /// The last update of each alarm that is not closed, and of each early warning that is still open.
@@ -26,15 +25,13 @@ pub struct OpenAlarms {
 }
 
 impl OpenAlarms {
-    /// Takes the open alarms, and the corrections of closed alarms, out of the register stage's
-    /// saved state.
+    /// Takes the open alarms and the amendments out of the register stage's saved state.
     pub fn restore(saved: &mut RegisterState) -> Self {
         let amended = std::mem::take(&mut saved.amended).into_iter().collect();
         Self { amended, ..Self::from_iter(saved.open.drain(..)) }
     }
 
-    /// Returns a state for the register stage, with only the open alarms and the corrections of
-    /// closed alarms filled in.
+    /// Returns a state for the register stage, with only the open alarms and amendments filled in.
     pub fn save(&self) -> RegisterState {
         let amended = self.amended.clone().into_iter().collect();
         RegisterState { open: self.iter().cloned().collect(), amended, ..RegisterState::default() }

@@ -37,7 +37,7 @@ pub struct PlatformOptions {
     pub partitions: Option<u32>,
     /// The size limit of the `readings` stream when it is created. The others are in proportion.
     pub stream_bytes: u64,
-    /// Let a partition start afresh if its stage cannot open its checkpoint.
+    /// Whether a partition starts with an empty state if its stage cannot open its checkpoint.
     pub accept_gaps: bool,
 }
 

@@ -25,7 +25,7 @@ const LIVENESS_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long shutdown waits for this replica to be deregistered.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_millis(500);
 
-/// The component whose replicas are watched.
+/// The component whose replicas are registered, and checked for having died with NATS.
 const COMPONENT: &str = "ingest";
 
 impl Platform {
@@ -39,8 +39,7 @@ impl Platform {
         timeout(SHUTDOWN_TIMEOUT, self.register(self.replica(), None)).await.unwrap_or(Ok(()))
     }
 
-    /// Registers this replica again whenever NATS restarts, and checks the other replicas in
-    /// between.
+    /// Registers this replica again at each restart of NATS, and checks the others in between.
     async fn stay_registered(&self) -> BusResult<()> {
         let (mut registered, mut next_check) = (None, Instant::now());
         loop {

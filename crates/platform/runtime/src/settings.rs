@@ -14,8 +14,7 @@ use crate::platform::Platform;
 
 /// The name of the setting for the clock mode, whose value is `live` or `replay`.
 pub const CLOCK: &str = "clock";
-/// The setting that names the field which holds an event's entity. Its value is empty if there is
-/// no key field.
+/// The setting with the key field, which names an event's entity. Empty if there is none.
 pub const KEY_FIELD: &str = "key-field";
 
 /// The setting with the installation's random name.
@@ -23,6 +22,7 @@ pub(crate) const INSTALLATION: &str = "installation";
 /// The setting with the installation's creation time and name. If two processes disagree, the
 /// lesser (older) value wins.
 pub(crate) const CREATION: &str = "founding";
+/// The setting with the number of partitions.
 pub(crate) const PARTITIONS: &str = "partitions";
 /// The setting with an offset that is added to a message's sequence when ids are made from it, so
 /// that a restored installation reuses no id.

@@ -29,8 +29,7 @@ impl Program {
     }
 }
 
-/// Collects the lines of the tree. Most methods add the lines for the part of the rule that they
-/// are named after.
+/// Collects the lines of the tree. Most methods add the lines for the rule part they are named for.
 struct TreePrinter<'p> {
     exprs: ExprPrinter<'p>,
     lines: Vec<String>,

@@ -10,7 +10,7 @@ pub const MAX_ACCUMULATORS: usize = 63;
 /// `sum(x)` and `avg(x)`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct AccumulatorSpec {
-    /// What the accumulator keeps.
+    /// Which state the accumulator keeps, such as a count or a sum.
     pub kind: AccumulatorKind,
     /// The value that is taken from each row.
     pub value: Expr,
@@ -37,7 +37,7 @@ impl AccumulatorSpec {
     }
 }
 
-/// What an accumulator keeps.
+/// The state that an accumulator keeps about the values that it is given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AccumulatorKind {
     /// The number of values.
@@ -77,7 +77,7 @@ pub enum AggregateFunction {
     Min,
     /// `max`
     Max,
-    /// `minby(…).field` or `maxby(…).field`
+    /// `minby(…).field` or `maxby(…).field`: the field of the row with the least or greatest value.
     Payload,
     /// `first`
     First,

@@ -12,7 +12,7 @@ use crate::expr::geo::{coordinates, great_circle_km, polygon, position};
 use crate::expr::operator::{MAX_TEXT_BYTES, concat, wrap_to_type};
 use crate::expr::pattern_distance::{PATTERN_DISTANCE, pattern_distance};
 
-/// How a function is written.
+/// The syntax with which a rule calls a function.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CallForm {
     /// `name(a, b)`, in any letter case.
@@ -44,8 +44,7 @@ pub enum Signature {
     Numbers(usize),
     /// The arguments are two or more values of one common type, which is also the result's.
     SameType,
-    /// The argument is one list. The result has the given type, or with `None` the type of the
-    /// items.
+    /// The argument is one list. The result has the given type, or with `None` the items' type.
     List(Option<Type>),
     /// The signature of `pattern_distance`: two lists of numbers and a double, giving a double.
     Series,
@@ -201,7 +200,7 @@ impl Function {
         &self.0.signature
     }
 
-    /// How to call it, as in `dist(string, string)`.
+    /// The function's name with its argument types, as in `dist(string, string)`.
     pub fn usage(self) -> String {
         let parameters = match self.signature() {
             Fixed(types, _) => types.iter().map(Type::to_string).collect(),
@@ -286,8 +285,7 @@ fn replace(text: &str, old: &str, new: &str) -> Option<String> {
     (growth <= MAX_TEXT_BYTES.saturating_sub(text.len())).then(|| text.replace(old, new))
 }
 
-/// Java's `substring`, which counts in UTF-16 units. `None` (null) if the range is not inside the
-/// text.
+/// Java's `substring`, which counts in UTF-16 units. `None` (null) if the range is out of bounds.
 fn substring(args: &[Value]) -> Option<Value> {
     let text = args[0].as_str()?;
     let offset = |index: &Value| {

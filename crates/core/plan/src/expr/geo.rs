@@ -26,7 +26,7 @@ pub(super) struct LatLon {
 pub(super) struct Polygon(Vec<LatLon>);
 
 /// A polygon's edge: a straight line in latitude and longitude, not a great circle. Its longitudes
-/// do not wrap at 180 degrees, so they may be out of range.
+/// are not wrapped, so they may lie beyond ±180 degrees.
 #[derive(Clone, Copy)]
 struct Edge(LatLon, LatLon);
 
@@ -106,8 +106,7 @@ impl Polygon {
             move |corner: &LatLon| 180.0 - (180.0 - (corner.lon - meridian)).rem_euclid(360.0);
         self.0.iter().zip(self.0.iter().cycle().skip(1)).map(move |(from, to)| {
             let written = to.lon - from.lon;
-            // An edge of exactly 180 degrees is as long either way, so it keeps its written
-            // direction.
+            // A 180-degree edge is equally long both ways round, so it keeps its written direction.
             let span = if written.abs() > 180.0 { written - whole_turns(written) } else { written };
             // Compute the end's longitude from the corner `to` itself. Adding `span` to the start
             // would round, and two edges could then disagree about the corner that they share.
@@ -117,7 +116,7 @@ impl Polygon {
     }
 }
 
-/// The nearest multiple of 360 degrees.
+/// The multiple of 360 that is nearest to `degrees`.
 fn whole_turns(degrees: f64) -> f64 {
     (degrees / 360.0).round() * 360.0
 }
@@ -235,7 +234,7 @@ mod tests {
     }
 
     #[test]
-    fn malformed_arguments_are_null() {
+    fn malformed_positions_and_polygons_are_rejected() {
         for (lat, lon) in [(90.1, 0.0), (0.0, -360.1), (f64::NAN, 0.0), (0.0, f64::INFINITY)] {
             assert_eq!(coordinates(&lat.into(), &lon.into()), None);
             assert!(fence(&[&SQUARE[..], &[lat, lon]].concat()).is_none());
@@ -247,7 +246,7 @@ mod tests {
     }
 
     #[test]
-    fn corners_and_edges_are_inside() {
+    fn points_on_a_polygons_corners_and_edges_are_inside() {
         let inside = [(5., 5.), (0., 0.), (10., 10.), (0., 5.), (10., 5.), (5., 0.), (5., 10.)];
         let outside = [(-1., 0.), (-1., 10.), (11., 0.), (0., 11.), (5., -1e-7), (5., -175.)];
         assert_containment(&SQUARE, &inside, &outside);
@@ -285,8 +284,8 @@ mod tests {
         assert_km(km(&U, 1.1, 1.5), 0.1 * KM_PER_DEGREE);
         assert_km(km(&PACIFIC, 12.0, 180.0), 2.0 * KM_PER_DEGREE);
         assert_km(km(&PACIFIC, 0.0, -160.0), 10.0 * KM_PER_DEGREE);
-        // On a sphere, the shortest way to a north-south edge is not due west, so expect the
-        // cross-track distance.
+        // On a sphere, the shortest path to a north-south edge does not run due west. Its length is
+        // given by the cross-track distance formula.
         let across = (60_f64.to_radians().cos() * 30_f64.to_radians().sin()).asin();
         assert_km(km(&[0., 0., 80., 0., 40., -20.], 60.0, 30.0), across * EARTH_RADIUS_KM);
     }

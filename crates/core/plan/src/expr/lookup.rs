@@ -15,7 +15,7 @@ pub struct StoreRef {
 }
 
 /// Finds a store's rows by an index. The expression's arguments are the parts of the index key,
-/// then a condition on each row found, and then any further arguments of the [`LookupForm`].
+/// then a condition on each row found, and then any extra arguments that the [`LookupForm`] needs.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Lookup {
     /// The store that is searched.
@@ -33,14 +33,14 @@ pub struct Lookup {
 /// What a lookup computes from the rows that it finds.
 #[derive(Clone, Debug, PartialEq)]
 pub enum LookupForm {
-    /// Whether there is any row.
+    /// Whether any row was found.
     Exists,
-    /// A value from the only row found, or else a default. The value's expression and the default
-    /// are the further arguments.
+    /// A value from the only row found, or else a default. Takes two extra arguments: the value's
+    /// expression and the default.
     Scalar,
-    /// A list with a value from each row found. The value's expression is the further argument.
+    /// A list with a value from each row found. The value's expression is an extra argument.
     List,
-    /// An aggregate of the rows. For `first` and `last`, takes the wanted row's position as
+    /// An aggregate of the rows found. `first` and `last` take the row's position as extra
     /// argument.
     Aggregate(AccumulatorSpec, AggregateFunction),
     /// An aggregate that is maintained incrementally, by the accumulator with this number in a

@@ -30,17 +30,16 @@ pub struct Expr {
 pub enum Op {
     /// A constant.
     Const(Value),
-    /// A variable that is being tuned, and so is not folded into a constant: its number and its
-    /// value.
+    /// A variable that is being tuned, and so is not constant-folded: its number and its value.
     Variable(usize, Value),
     /// A slot of the current row or event.
     Field(usize),
-    /// A slot of the values that an attempt has copied from its earlier events.
+    /// The value in this slot of the row that an attempt has filled from its earlier events.
     Bound(usize),
-    /// The part at this position of the key that the rule is currently running for.
+    /// The component with this index of the key whose state the rule is currently processing.
     Key(usize),
-    /// Under `group by rollup`, the part at this position of the group's key. The position after
-    /// the last part gives the group's level in the rollup.
+    /// Under `group by rollup`, the component with this index of the group's key. The index after
+    /// the last component gives the group's rollup level.
     GroupKey(usize),
     /// `current_timestamp`
     Now,
@@ -101,7 +100,7 @@ pub enum Op {
     Array,
     /// Compares the first argument with `any` or `all` of the others, which are values or lists.
     Quantified {
-        /// The comparison with each item.
+        /// The comparison that is made between the first argument and each other value.
         comparison: Comparison,
         /// Whether this is `any`, rather than `all`.
         is_any: bool,
@@ -113,20 +112,20 @@ pub enum Op {
     Lookup(Box<Lookup>),
     /// A slot of the row that the innermost lookup has found.
     LookupField(usize),
-    /// A field of the event that is ending the context partition. Null at any other time.
+    /// The value in this slot of the result that is ending the context partition. Otherwise null.
     TerminatingField(usize),
 }
 
 /// The functions of the `prev` family, which read a window's rows by position.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Previous {
-    /// `prev`
+    /// `prev`: counts rows from the newest.
     FromNewest,
-    /// `prevtail`
+    /// `prevtail`: counts rows from the oldest.
     FromOldest,
-    /// `prevcount`
+    /// `prevcount`: the number of rows in the window.
     Count,
-    /// `prevwindow`
+    /// `prevwindow`: a list with a value from every row.
     All,
 }
 
@@ -206,7 +205,7 @@ impl Expr {
         self.walk().any(|expr| wanted(&expr.op))
     }
 
-    /// Whether the expression has a lookup.
+    /// Whether the expression contains an [`Op::Lookup`].
     pub fn reads_stores(&self) -> bool {
         self.contains(|op| matches!(op, Op::Lookup(_)))
     }
@@ -220,7 +219,7 @@ impl Expr {
         sides.into_iter().flat_map(|[a, b]| [(a.clone(), b.clone()), (b, a)])
     }
 
-    /// Makes the value fit for hashing: adds 0.0 to a double, which turns -0 into 0.
+    /// Normalises the expression as a hash key: adds 0.0 to a double, which turns -0 into 0.
     pub fn into_key(self) -> Self {
         if self.ty != Type::Double {
             return self;
@@ -229,8 +228,8 @@ impl Expr {
         Self::new(Op::Arithmetic(Arithmetic::Add), args, Type::Double)
     }
 
-    /// Whether some operator in the expression satisfies `is_wanted`, and every other one is
-    /// [pure](Op::is_pure).
+    /// Whether the expression has an operator that satisfies `is_wanted`, and all its other
+    /// operators are [pure](Op::is_pure).
     pub fn reads_only(&self, is_wanted: impl Fn(&Op) -> bool) -> bool {
         self.contains(&is_wanted) && !self.contains(|op| !op.is_pure() && !is_wanted(op))
     }

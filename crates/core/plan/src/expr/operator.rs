@@ -109,7 +109,7 @@ pub enum Comparison {
 }
 
 impl Comparison {
-    /// Whether `a` compares with `b` in this way.
+    /// Evaluates the comparison with `a` on the left and `b` on the right.
     #[inline]
     pub fn holds<T: PartialOrd + ?Sized>(self, a: &T, b: &T) -> bool {
         match self {
@@ -186,8 +186,7 @@ impl TextPattern {
     /// The limit on a pattern's compiled size. It bounds the time for matching, which is
     /// proportional to that size times the text's length.
     const MAX_BYTES: usize = 256 << 10;
-    /// The size limit that is tried first. Most patterns fit, and so get a tight bound on their
-    /// size.
+    /// The size limit that is tried first, so that a typical pattern gets a tight size estimate.
     const TYPICAL_BYTES: usize = 4 << 10;
 
     /// Compiles a pattern. Also returns an upper bound on its compiled size, in bytes.
@@ -220,8 +219,7 @@ impl PartialEq for TextPattern {
 }
 
 impl Op {
-    /// Evaluates a [pure](Self::is_pure) operator, whose result has type `ty`. Panics for any
-    /// other.
+    /// Evaluates a [pure](Self::is_pure) operator with result type `ty`. Panics for an impure one.
     pub fn apply(&self, ty: &Type, args: &[Value]) -> Value {
         self.try_apply(ty, args).unwrap_or_default()
     }
@@ -319,8 +317,7 @@ fn null_safe_equals(a: &Value, b: &Value) -> bool {
     Comparison::Equal.apply(a, b).unwrap_or(a.is_null() && b.is_null())
 }
 
-/// Converts a value to the type `ty`. `None` if it is text that does not spell a value of that
-/// type.
+/// Converts a value to the type `ty`. `None` if it is text that cannot be parsed as that type.
 fn cast(value: &Value, ty: &Type) -> Option<Value> {
     Some(match (value, ty) {
         (_, Type::Text) => java_text(value)?.as_str().into(),

@@ -19,10 +19,9 @@ use crate::rule::Placement;
 pub struct RuleGroup {
     /// A name that stays the same across edits, so that the rules find their state again.
     pub name: String,
-    /// The partitions in which the group runs.
+    /// Which partitions the group runs in, and how its events are routed to them.
     pub site: Site,
-    /// Each rule's number in the whole program, in order, with the reason that it runs in these
-    /// partitions.
+    /// Each rule's number in the whole program, in order, with a text that explains its `site`.
     pub rules: Vec<(usize, String)>,
     /// By rule number, the rule's key choice: which part of its key selects the partition, or for a
     /// stateless rule, which slot of its event. Absent if no key ties the rule to a partition.

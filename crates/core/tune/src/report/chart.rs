@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-/// The margins around the plot, in pixels.
+/// The space left of the plot, in pixels like the other margins.
 const LEFT_MARGIN: f64 = 64.0;
 const RIGHT_MARGIN: f64 = 12.0;
 const TOP_MARGIN: f64 = 22.0;
@@ -28,8 +28,7 @@ pub(super) struct Chart {
     y: Axis,
     width: f64,
     height: f64,
-    /// How many strips (rows of short vertical lines, such as alarm times) lie between the plot and
-    /// its x axis.
+    /// How many strips (rows of tick marks, such as alarm times) lie between plot and x axis.
     strips: usize,
     /// The SVG elements drawn so far.
     body: String,

@@ -42,8 +42,7 @@ fn signal_field(problem: &Problem) -> Option<(EventType, usize)> {
     Some((input.ty, slot))
 }
 
-/// Charts of the measured value over time, with the labels and the alarms, for the entities with
-/// most labels.
+/// Charts of the measured value over time, with labels and alarms, for the most labelled entities.
 pub(super) fn signals(problem: &Problem, comparison: &AlarmComparison) -> String {
     let timeline = comparison.timeline;
     let field = signal_field(problem);
@@ -154,7 +153,7 @@ pub(super) fn regions(tuning: &Tuning, problem: &Problem, trials: &[Trial]) -> S
     charts.collect()
 }
 
-/// A chart of each array's items, before and after tuning.
+/// A chart of each array variable's items, before and after tuning.
 pub(super) fn arrays(tuning: &Tuning, problem: &Problem) -> String {
     let charts = problem.space.variables.iter().filter(|v| v.is_array).map(|variable| {
         let range = problem.space.dimensions[variable.dimensions.start];

@@ -24,9 +24,9 @@ pub(super) struct Condition {
 /// A comparison `a > b`, stored as the difference `a - b`, which must be above zero. Null is
 /// represented as NaN, which fails every comparison.
 pub(super) struct Margin {
+    /// The difference `a - b`.
     pub(super) term: Term,
-    /// Whether the comparison is `>=` rather than `>`, so that it holds when the difference is
-    /// zero.
+    /// Whether the comparison is `>=` rather than `>`, and so holds when the difference is zero.
     pub(super) or_zero: bool,
 }
 
@@ -46,8 +46,7 @@ enum Logic {
     Any(Vec<Logic>),
 }
 
-/// Collects the comparisons and the threshold-free subexpressions (inputs) of a rule's final
-/// condition.
+/// Collects the comparisons and the inputs (threshold-free subexpressions) of a final condition.
 struct Builder<'s> {
     space: &'s Space,
     comparisons: Vec<Margin>,
@@ -172,8 +171,7 @@ impl Builder<'_> {
         Some(if (*op == Op::And) != negated { Logic::All(parts) } else { Logic::Any(parts) })
     }
 
-    /// Adds a condition that contains no threshold. It becomes an input of 1 or 0, compared with
-    /// zero.
+    /// Adds a condition with no threshold, as an input of 1 or 0 that is compared with zero.
     fn add_threshold_free(&mut self, expr: Expr, negated: bool) -> Option<Logic> {
         let term = self.input(if negated { condition(Op::Not, vec![expr]) } else { expr });
         self.add_comparison(Margin { term, or_zero: false })

@@ -36,8 +36,8 @@ pub(crate) fn sole_rule(isolated: &mut Program) -> Option<&mut Rule> {
     (!is_read && rules[number].is_traceable()).then(|| &mut rules[number])
 }
 
-/// Removes and returns the rule's final condition: the conjunction of `having` and of any filter on
-/// a threshold that no stateful operator follows.
+/// Removes and returns the rule's final condition: the `and` of `having` and of any filter that
+/// reads a threshold and has no effect on the rule's state.
 pub(crate) fn take_final_condition(rule: &mut Rule) -> Expr {
     let mut parts = Vec::from_iter(rule.output.having.take());
     if rule.windowing.accumulators.is_empty()

@@ -27,8 +27,7 @@ pub(crate) struct InputTable {
     condition: Condition,
     /// A column for each value that the condition reads.
     inputs: Vec<Vec<f64>>,
-    /// For each row, the scoring bin (such as an event or a label) that its alarm would count
-    /// under.
+    /// For each row, the scoring bin (such as an event or a label) that its alarm would fall into.
     bins: Vec<u32>,
     /// The indexes of the rows that lie within a label, so that an alarm for them would be correct.
     labelled: Vec<usize>,
@@ -42,11 +41,11 @@ pub(crate) struct Segment {
     pub(crate) score: f64,
 }
 
-/// The value of the threshold at which one comparison changes for one row.
+/// The value of the swept threshold at which one row's comparison turns true or false.
 struct Flip {
     threshold: f64,
     row: u32,
-    /// The comparison that changes, as a mask with its bit set.
+    /// A mask with the bit of the comparison that flips.
     bit: Outcomes,
 }
 
@@ -70,7 +69,7 @@ impl InputTable {
     }
 
     /// Picks a random labelled row and a comparison that reads the threshold `range`, and returns
-    /// the threshold's value at which that comparison changes. `None` if it is out of range.
+    /// the threshold's value at which that comparison flips. `None` if it is out of range.
     pub(crate) fn draw_value(&self, point: &[f64], range: Dimension, rng: &mut Rng) -> Option<f64> {
         let row = *rng.choice(&self.labelled)?;
         let comparisons = self.condition.comparisons.iter();
@@ -96,8 +95,7 @@ impl InputTable {
         self.counts(&self.outcomes(point), bins).score()
     }
 
-    /// Computes the score over the whole range of one threshold, with the other values as in
-    /// `point`.
+    /// Computes the score over the whole range of one threshold, with the others fixed at `point`.
     pub(crate) fn sweep(&self, point: &[f64], range: Dimension, bins: &Bins) -> Vec<Segment> {
         let mut point = point.to_vec();
         point[range.index] = range.low;
@@ -185,9 +183,9 @@ impl InputTable {
         all
     }
 
-    /// Finds the values of the threshold `range` at which a comparison changes, wherever that could
+    /// Finds the values of the threshold `range` at which a comparison flips, wherever that could
     /// change a row's result. `at_low` is the point with that threshold at its lowest, and
-    /// `outcomes` are the rows' outcomes there.
+    /// `outcomes` says which comparisons hold for each row there.
     fn flips(&self, at_low: &[f64], range: Dimension, outcomes: &[Outcomes]) -> Vec<Flip> {
         let mut at_high = at_low.to_vec();
         at_high[range.index] = range.high;
@@ -225,7 +223,7 @@ impl InputTable {
                 self.compute(&operands[0], point, rows.clone(), out);
                 self.compute(&operands[1], point, rows, &mut right);
                 let pairs = out.iter_mut().zip(&right);
-                // A loop for each operator, so that each is vectorised.
+                // Match outside the loop, so that the compiler can vectorise each operator's loop.
                 match op {
                     Arithmetic::Add => pairs.for_each(|(a, b)| *a += b),
                     Arithmetic::Subtract => pairs.for_each(|(a, b)| *a -= b),
@@ -243,8 +241,8 @@ impl Margin {
         if self.or_zero { 0.0 } else { f64::MIN_POSITIVE }
     }
 
-    /// The threshold's value at which the comparison changes, given the differences between its two
-    /// sides at the ends of the range. For an integer threshold it is halfway between two integers.
+    /// The threshold's value at which the comparison flips, given its margins (`low`, `high`) at
+    /// the ends of the range. For an integer threshold it is halfway between two integers.
     #[inline]
     fn crossing(&self, low: f64, high: f64, range: Dimension) -> f64 {
         let share = low / (low - high);

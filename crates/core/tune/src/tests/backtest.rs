@@ -1,4 +1,4 @@
-//! Tests of the scores of a backtest.
+//! Tests of how a backtest scores a rule's matches against labels.
 
 use portent_event::Period;
 

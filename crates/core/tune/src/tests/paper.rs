@@ -1,5 +1,4 @@
-//! Reproduces the two fuel theft experiments of the research paper that `examples/paper-fuel` is
-//! based on.
+//! Reproduces the two fuel theft experiments of the research paper behind `examples/paper-fuel`.
 
 use super::{Task, number};
 use crate::{Method, Setting, Tuning};

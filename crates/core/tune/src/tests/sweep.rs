@@ -1,5 +1,4 @@
-//! Scoring all values of a threshold at once (a sweep) must agree with running the engine at each
-//! value.
+//! Tests that a sweep (scoring all values of a threshold at once) agrees with running the engine.
 
 use fastrand::Rng;
 

@@ -1,4 +1,4 @@
-//! End-to-end tests of `tune`.
+//! End-to-end tests of `tune`, which searches for the best values of a rule's variables.
 
 use std::ops::ControlFlow;
 
@@ -18,7 +18,7 @@ fn overlapping() -> Task {
 }
 
 #[test]
-fn each_objective_gets_its_own_threshold() {
+fn the_tuned_threshold_depends_on_the_objective() {
     for (objective, limit) in
         [("f1", 4.0), ("f0.3", 7.0), ("f3", 1.0), ("precision@1", 1.0), ("cost:2:1", 7.0)]
     {
@@ -138,7 +138,7 @@ fn the_progress_callback_can_cancel() {
 }
 
 #[test]
-fn what_cannot_be_tuned_is_refused_with_its_cause() {
+fn a_rule_that_cannot_be_tuned_gives_an_error_that_says_why() {
     let run = |variable: &str, rule: &str| {
         let rules = format!("create schema S(x double); {variable}; select * from {rule};");
         Task::new(&rules, &series([0, 1]), "time\n0").tune(|_| {})

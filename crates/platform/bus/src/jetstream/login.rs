@@ -14,7 +14,7 @@ use crate::error::{BusError, BusResult, unavailable};
 
 const PING_INTERVAL: Duration = Duration::from_secs(5);
 
-/// How to connect. A user and password, or a token, may also be in the first server's URL.
+/// Credentials and TLS settings for NATS. A login may also be given in the first server's URL.
 #[derive(Clone, Default)]
 #[non_exhaustive]
 pub struct Login {
@@ -81,8 +81,7 @@ impl Login {
         options.connect(servers).await.map_err(explain)
     }
 
-    /// The options for credentials and TLS. `first` is the first server's URL, which may hold a
-    /// login.
+    /// Builds the options for credentials and TLS, using any login in the `first` server's URL.
     async fn options(&self, first: &ServerAddr) -> BusResult<ConnectOptions> {
         let (certificate, key) = self.certificate.clone().unzip();
         for file in [&self.credentials, &self.ca, &certificate, &key].into_iter().flatten() {
@@ -132,7 +131,8 @@ fn note_failures(pool: &[Server], outage: &watch::Sender<Option<String>>) {
     }
 }
 
-/// Converts a failure to connect: permanent if the login or settings are at fault, else transient.
+/// Converts a connection error to `Refused` if the login or settings are at fault, or else to a
+/// transient error.
 fn explain(error: ConnectError) -> BusError {
     use ConnectErrorKind::{Authentication, AuthorizationViolation, Configuration, Tls};
     match error.kind() {

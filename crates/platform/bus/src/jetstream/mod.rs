@@ -1,4 +1,4 @@
-//! The bus on NATS JetStream.
+//! The implementation of the bus on NATS JetStream.
 
 mod login;
 mod namespace;
@@ -40,10 +40,10 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
 /// The space allowed for a message's headers when the server's `max_payload` is checked.
 const MAX_HEADER_BYTES: usize = 4 << 10;
 
-/// A replicated stream's error while another compare-and-set on the subject is under way.
+/// The error code that a replicated stream gives while another write to the subject is under way.
 const WRITE_IN_PROGRESS: ErrorCode = ErrorCode(10164);
 
-/// A standalone server's error for a stream with several replicas.
+/// The error code that a standalone server gives when asked for a stream with several replicas.
 const NOT_A_CLUSTER: ErrorCode = ErrorCode::STREAM_REPLICAS_NOT_SUPPORTED;
 
 /// The server's answer to a request for one message.
@@ -150,7 +150,7 @@ impl JetStream {
         self.context.get_stream_no_info(self.prefix.stream(subject)).await.map_err(unavailable)
     }
 
-    /// Converts the server's answer. `None` if there is no such message.
+    /// Converts the server's answer to a [`Message`]. `None` if there is no such message.
     fn to_message(&self, answer: RawAnswer) -> BusResult<Option<Message>> {
         match answer {
             Ok(message) => Ok(Some(Message {
@@ -263,7 +263,7 @@ impl Bus for JetStream {
     }
 
     async fn last(&self, filter: &str) -> BusResult<Option<Message>> {
-        // This asks the stream's leader. A direct get may be answered by a replica that is behind.
+        // Ask the stream's leader: a JetStream direct get may reach a replica that is behind.
         let stream = self.stream(filter).await?;
         self.to_message(stream.get_last_raw_message_by_subject(&self.prefix.subject(filter)).await)
     }
@@ -280,8 +280,7 @@ impl Bus for JetStream {
     }
 
     async fn trim(&self, filter: &str, before: u64) -> BusResult<()> {
-        // Skip the purge if there is nothing to remove: the server would take a sequence of 0 to
-        // mean "purge everything".
+        // Skip the purge if there is nothing to remove: a sequence of 0 would purge everything.
         if before > 1 {
             let purge = self.stream(filter).await?.purge().filter(self.prefix.subject(filter));
             purge.sequence(before).await.map_err(unavailable)?;

@@ -86,9 +86,9 @@ impl JetStream {
         let client = self.client();
         let mut refusals = self.server_errors.subscribe();
         let example = |filter: &str| filter.replace(['*', '>'], "probe");
-        // Build a probe message that changes nothing. Its header names a stream that does not
-        // exist, so it is never stored. As a JetStream API request its body is invalid, or purges
-        // nothing.
+        // Build a probe message that changes nothing. Its header expects a stream that does not
+        // exist, so it is never stored. Sent to the JetStream API, its body is either invalid or
+        // purges nothing.
         let mut headers = HeaderMap::new();
         headers.insert("Nats-Expected-Stream", "no_such_stream_");
         let body = format!(r#"{{"filter":"{}"}}"#, self.prefix.subject("probe"));

@@ -16,7 +16,7 @@ const STREAM_NOT_FOUND: ErrorCode = ErrorCode::STREAM_NOT_FOUND;
 pub struct Quota {
     /// The storage that no stream has reserved, per replica.
     pub free_bytes: Option<u64>,
-    /// The largest size of one stream.
+    /// The highest size limit that one stream may have.
     pub stream_bytes: Option<u64>,
     /// How many more streams there may be.
     pub free_streams: Option<u64>,

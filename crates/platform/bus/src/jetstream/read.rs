@@ -97,8 +97,7 @@ struct ConsumerSession {
     delivered: u64,
     /// How many messages the server has yet to deliver to this consumer, as it last reported.
     pending: u64,
-    /// Whether the next message is over [`PULL_BYTES`]. Only a client other than Portent can have
-    /// written such a message.
+    /// Whether the next message exceeds [`PULL_BYTES`], as only a non-Portent client's can.
     is_oversized: bool,
 }
 

@@ -24,7 +24,7 @@ pub(super) struct Stalls(Arc<Mutex<Vec<Weak<StallState>>>>);
 /// One reader's handle for reporting failure and progress.
 pub(super) struct ProgressReporter {
     stream: String,
-    slot: Arc<StallState>,
+    state: Arc<StallState>,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -34,17 +34,17 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl Stalls {
     /// Starts tracking a reader of `filter`, until the returned handle is dropped.
     pub(super) fn watch(&self, filter: &str) -> ProgressReporter {
-        let slot = Arc::default();
-        let mut slots = lock(&self.0);
-        slots.retain(|slot| slot.strong_count() > 0);
-        slots.push(Arc::downgrade(&slot));
-        ProgressReporter { stream: stream_of(filter).to_owned(), slot }
+        let state = Arc::default();
+        let mut states = lock(&self.0);
+        states.retain(|state| state.strong_count() > 0);
+        states.push(Arc::downgrade(&state));
+        ProgressReporter { stream: stream_of(filter).to_owned(), state }
     }
 
     /// The readers that have been failing for longer than [`STALLED_AFTER`].
     pub(super) fn current(&self) -> Vec<Stall> {
-        let slots = lock(&self.0);
-        let stalls = slots.iter().filter_map(|slot| lock(&*slot.upgrade()?).clone());
+        let states = lock(&self.0);
+        let stalls = states.iter().filter_map(|state| lock(&*state.upgrade()?).clone());
         let lasting = stalls.filter(|(since, _)| since.elapsed() > STALLED_AFTER);
         lasting.map(|(_, stall)| stall).collect()
     }
@@ -52,12 +52,12 @@ impl Stalls {
 
 impl ProgressReporter {
     pub(super) fn note_failure(&self, cause: &BusError) {
-        let mut slot = lock(&self.slot);
-        let since = slot.take().map_or_else(Instant::now, |(since, _)| since);
-        *slot = Some((since, Stall { stream: self.stream.clone(), cause: cause.clone() }));
+        let mut state = lock(&self.state);
+        let since = state.take().map_or_else(Instant::now, |(since, _)| since);
+        *state = Some((since, Stall { stream: self.stream.clone(), cause: cause.clone() }));
     }
 
     pub(super) fn note_progress(&self) {
-        *lock(&self.slot) = None;
+        *lock(&self.state) = None;
     }
 }

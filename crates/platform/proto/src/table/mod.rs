@@ -15,7 +15,7 @@ use prost::{DecodeError, Message};
 pub use self::write::TableWriter;
 use crate::event::v1 as wire;
 
-/// `portent.event.v1.Table`: events in columns.
+/// A batch of readings in columnar form: the protobuf message `portent.event.v1.Table`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Table {
     /// The distinct shapes (type and field names) of the rows.

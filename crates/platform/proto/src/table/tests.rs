@@ -1,4 +1,4 @@
-//! Tests of the columnar encoding.
+//! Tests of `Table`, the columnar encoding of readings.
 
 use prost::Message;
 
@@ -84,7 +84,7 @@ fn a_reference_to_the_previous_rows_entity_is_rejected_if_the_name_is_long() {
 }
 
 #[test]
-fn columns_that_disagree_are_refused() {
+fn a_table_with_inconsistent_columns_is_malformed() {
     let damages: [fn(&mut Table); 6] = [
         |table| table.shapes.truncate(3),
         |table| table.number_steps.truncate(3),

@@ -9,8 +9,7 @@ use prost::Message;
 use super::{MAX_REPEATED_BYTES, Table, Values};
 use crate::event::v1::{self as wire, Stamp, ValueKind};
 
-/// How many of a table's first shapes are looked up by pointer, which is faster than hashing their
-/// field names.
+/// How many shapes are looked up by pointer, which is faster than hashing their field names.
 const FEW_SHAPES: usize = 16;
 
 /// An upper bound on the bytes that the tags and lengths of a table's columns take.
@@ -31,8 +30,7 @@ pub struct TableWriter {
 }
 
 impl TableWriter {
-    /// Appends a reading as a row. A reading without a shape only advances the clock, and is
-    /// skipped.
+    /// Appends a reading as a row. Skips a reading without a shape, which only advances the clock.
     #[inline]
     pub fn push(&mut self, reading: &Reading, values: &[Value]) {
         self.push_at(Stamp::of(reading), reading, values);

@@ -41,8 +41,7 @@ pub enum HealthCondition {
     RuleSuspended,
     /// An entity has used up its share of a limit, and loses keys or alarms.
     EntityOverShare,
-    /// A partition's rules or alarms have reached their limit on state, so the least recent state
-    /// is dropped.
+    /// A partition's rules or alarms are at their limit on state, so the least recent is dropped.
     OutOfRoom,
     /// After an upgrade, a rule's saved state could not be restored, and the rule started afresh.
     StateLost,

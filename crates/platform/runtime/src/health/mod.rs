@@ -43,6 +43,7 @@ struct ConditionKey {
 
 /// The details of a raised health condition.
 struct Raised {
+    /// The cause and the remedy, for the user.
     text: String,
     /// When the condition clears by itself. `None` if it stays until it is cleared explicitly.
     until: Option<Instant>,
@@ -89,13 +90,13 @@ impl Health {
         self.raised().insert(self.key(condition, subject), state);
     }
 
-    /// Makes the process unready until [`Self::mark_ready`] is called for the same part.
+    /// Fails the readiness probe until [`Self::mark_ready`] is called for the same `part`.
     pub fn mark_unready(&self, part: &str, reason: &str) {
         let state = Raised { text: reason.to_owned(), until: None };
         self.raised().insert(self.key(HealthCondition::NotReady, part), state);
     }
 
-    /// Makes the process unready for `period`.
+    /// Fails the readiness probe for `period`, because `part` of the process does not work.
     pub fn mark_unready_for(&self, part: &str, reason: &str, period: Duration) {
         self.raise_for(HealthCondition::NotReady, part, reason.to_owned(), period);
     }
@@ -150,13 +151,13 @@ impl Health {
         let health = self.clone();
         meter()
             .u64_observable_gauge("portent.failures")
-            .with_description("Parts of the process that keep it from being ready")
+            .with_description("How many parts of the process are failing its readiness probe")
             .with_callback(move |gauge| gauge.observe(health.failures().len() as u64, &[]))
             .build();
         let health = self.clone();
         meter()
             .u64_observable_gauge("portent.condition")
-            .with_description("Whether a health condition is raised")
+            .with_description("1 while the health condition is raised, and otherwise 0")
             .with_callback(move |gauge| {
                 let raised = health.current();
                 let raised = raised.keys().map(|key| ((key.condition, key.subject.as_str()), 1));

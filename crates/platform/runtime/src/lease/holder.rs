@@ -26,7 +26,7 @@ const RENEW_INTERVAL: Duration = Duration::from_millis(400);
 const RENEW_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// How long a job may take to stop before it is aborted. The partition's next owner then starts
-/// from the previous checkpoint.
+/// from the last checkpoint that was stored.
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// How long to wait before restarting a job that has ended or failed.
@@ -45,6 +45,7 @@ struct RunningJob {
 
 /// Renews this replica's leases for one job, and starts and stops the job's partitions.
 struct LeaseHolder {
+    /// The job's name, which is the same on every replica.
     name: Arc<str>,
     job: Job,
     health: Health,
@@ -55,6 +56,7 @@ struct LeaseHolder {
     /// When this replica's leases run out, unless they are renewed.
     expiry: watch::Sender<Instant>,
     running: BTreeMap<u32, RunningJob>,
+    /// Notified when a partition's job ends, so that the lease table is updated at once.
     job_ended: Arc<Notify>,
 }
 
@@ -169,7 +171,7 @@ impl LeaseHolder {
 /// Runs a job, and restarts it whenever it ends, until its lease is handed over.
 async fn supervise(name: &str, job: &Job, partition: u32, lease: &Lease, health: &Health) {
     while !lease.stop.is_cancelled() {
-        // A separate task, so that a panic ends only this run.
+        // Run the job in a separate task, so that it can be restarted after a panic.
         let run = AbortOnDropHandle::new(tokio::spawn(job(partition, lease.clone())));
         if let Err(error) = run.await.map_err(anyhow::Error::from).flatten() {
             tracing::error!(job = name, partition, "{error:#}");

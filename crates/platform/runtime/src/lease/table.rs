@@ -13,6 +13,7 @@ pub(super) const LEASE_TIME: Duration = Duration::from_secs(5);
 /// One replica's view of the lease table. It measures the other replicas' silence with its own
 /// clock, so the replicas' clocks need not agree.
 pub(super) struct Member {
+    /// This replica's name.
     name: String,
     partitions: u32,
     /// Each replica's heartbeat counter, and when that value was first seen.
@@ -37,9 +38,8 @@ impl Member {
         table.owners.get(partition as usize) == Some(&self.name)
     }
 
-    /// Reclaims a running partition that has no owner in the table. NATS must then have lost the
-    /// table, and perhaps the checkpoint, so this replica's memory may hold the only copy of the
-    /// state.
+    /// Reclaims a running partition that has no owner in the table. NATS has then lost the table,
+    /// and perhaps the checkpoint, so this replica may hold the only copy of the state.
     pub(super) fn reclaim(&mut self, table: &mut Leases, partition: u32, now: Instant) {
         table.owners.resize(self.partitions as usize, String::new());
         if table.owners[partition as usize].is_empty() {
@@ -112,12 +112,12 @@ mod tests {
     }
 
     impl Group {
-        fn of(names: &[&str]) -> Self {
+        fn with_members(names: &[&str]) -> Self {
             let members = names.iter().map(|name| (Member::new(name, 16), BTreeSet::new()));
             Self { table: Leases::default(), members: members.collect(), now: Instant::now() }
         }
 
-        /// Lets every member renew `count` times, a second apart. Returns how many partitions each
+        /// Renews every member `count` times, a second apart. Returns how many partitions each
         /// runs.
         fn rounds(&mut self, count: usize) -> Vec<usize> {
             for _ in 0..count {
@@ -135,15 +135,15 @@ mod tests {
 
     #[test]
     fn partitions_are_shared_evenly() {
-        assert_eq!(Group::of(&["a"]).rounds(1), [16]);
-        assert_eq!(Group::of(&["c", "a", "b"]).rounds(4), [5, 6, 5]);
-        let mut seven = Group::of(&["a", "b", "c", "d", "e", "f", "g"]);
+        assert_eq!(Group::with_members(&["a"]).rounds(1), [16]);
+        assert_eq!(Group::with_members(&["c", "a", "b"]).rounds(4), [5, 6, 5]);
+        let mut seven = Group::with_members(&["a", "b", "c", "d", "e", "f", "g"]);
         assert_eq!(seven.rounds(4), [3, 3, 2, 2, 2, 2, 2]);
     }
 
     #[test]
     fn a_silent_member_keeps_its_partitions_for_the_lease_time() {
-        let mut group = Group::of(&["a", "b"]);
+        let mut group = Group::with_members(&["a", "b"]);
         group.rounds(4);
         group.members.pop();
         assert_eq!(group.rounds(5), [8]);
@@ -152,7 +152,7 @@ mod tests {
 
     #[test]
     fn a_leaving_member_frees_its_partitions_once_they_have_stopped() {
-        let mut group = Group::of(&["a", "b"]);
+        let mut group = Group::with_members(&["a", "b"]);
         group.rounds(4);
         let (mut leaver, busy) = group.members.pop().unwrap();
         assert!(leaver.renew(&mut group.table, &busy, true, group.now).is_empty());

@@ -34,8 +34,7 @@ impl Platform {
         self.append_with_envelope(envelope, subject, payload).await
     }
 
-    /// Removes the blob that holds a message's payload, if any. Readers then treat the message as a
-    /// gap.
+    /// Removes the blob with a message's payload, if any. Readers then treat the message as a gap.
     pub async fn remove_blob_of(&self, stream: Stream, sequence: u64) -> BusResult<()> {
         let Some(name) = self.blob_of(stream, sequence).await? else { return Ok(()) };
         blob::remove(&**self.bus(), &name).await
@@ -47,8 +46,7 @@ impl Platform {
         Ok(!blob::has_last_chunk(&**self.bus(), &name).await?)
     }
 
-    /// The name of the blob that holds a message's payload. `None` if the message is gone or has
-    /// none.
+    /// The name of the blob with a message's payload. `None` if the message is gone or has no blob.
     async fn blob_of(&self, stream: Stream, sequence: u64) -> BusResult<Option<String>> {
         let message = retry_while_unavailable(|| self.bus().get(stream.name, sequence)).await?;
         Ok(message.and_then(|message| match Envelope::of(&message).body {

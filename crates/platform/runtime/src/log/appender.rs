@@ -15,12 +15,11 @@ use super::position::{Position, Provenance};
 use crate::lease::Lease;
 use crate::streams::{IDLE_WRITER_TIMEOUT, RetentionPolicy, Stream};
 
-/// Pieces are joined into messages of up to this size. It is kept small because each subject's last
-/// message is never trimmed, and so takes up space indefinitely.
+/// The most bytes of pieces that are joined into one message. This is small because each subject's
+/// last message is never trimmed, and so takes up space indefinitely.
 const FULL_MESSAGE_BYTES: usize = 256 << 10;
 
-/// The most pieces in a message. They are listed in a header, and nats-server allows 64 KiB of
-/// headers.
+/// The most pieces in a message. A header lists them, and NATS allows only 64 KiB of headers.
 const MAX_PIECES: usize = 1_500;
 
 /// For this long after its last write, an idle writer keeps checking that a power loss has not
@@ -39,7 +38,7 @@ pub(super) struct Piece {
     pub(super) _permit: OwnedSemaphorePermit,
 }
 
-/// What an appender reports to its writer.
+/// The stored position and last error, which an appender publishes to its writer.
 #[derive(Clone)]
 pub(super) struct WriterState {
     /// The position up to which the output is stored.
@@ -76,7 +75,7 @@ pub(super) struct Appender {
     /// Whether the subject has lost its newest messages, as in a power loss. A reader only detects
     /// the gap when another message arrives, so an empty message is written.
     has_lost_end: bool,
-    /// When the last message was stored.
+    /// When this appender last stored a message.
     written: Instant,
 }
 
@@ -155,8 +154,8 @@ impl Appender {
             Some(last) => self.advance(last.sequence, position.unwrap_or_default()),
             None => self.fence = 0,
         }
-        // Signal lost messages with an empty one only in a log. In a stream that keeps just each
-        // subject's latest message, an empty message would replace the value.
+        // An empty message is written to reveal lost messages to readers. Never do that in a stream
+        // that keeps only each subject's latest message, where it would replace the value.
         let is_log = Stream::of_subject(&self.subject)
             .is_some_and(|it| it.retention != RetentionPolicy::Latest);
         self.has_lost_end = is_log && position.unwrap_or_default() < self.stored();
@@ -171,8 +170,7 @@ impl Appender {
         });
     }
 
-    /// Stores one message, with as many pieces from the front of the queue as fit. With no pieces,
-    /// the message is empty.
+    /// Stores one message with as many of the queue's first pieces as fit, or an empty one if none.
     async fn append(&mut self, queue: &VecDeque<Box<Piece>>) -> BusResult<()> {
         let mut joined = BytesMut::new();
         let mut envelope = Envelope::default();
@@ -180,8 +178,7 @@ impl Appender {
         for piece in queue.iter().take(MAX_PIECES) {
             let (own, all) = (&piece.provenance, &mut envelope.provenance);
             if let Some(last) = last {
-                // A message carries only one trace context, so do not join pieces of different
-                // traces.
+                // A message has only one trace context, so do not join pieces of different traces.
                 let traces = own.trace.as_ref().zip(all.trace.as_ref());
                 let same_trace = traces.is_none_or(|(a, b)| a.is_same_trace(b));
                 if !same_trace || joined.len() + piece.payload.len() > FULL_MESSAGE_BYTES {

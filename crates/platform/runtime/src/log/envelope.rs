@@ -18,8 +18,8 @@ const BLOB_HEADER: &str = "Portent-Blob";
 const ARRIVAL_TIME_HEADER: &str = "Portent-Arrival";
 const TRACE_HEADER: &str = "traceparent";
 
-/// How far the time from which a position is derived may be ahead of its message's storage time.
-/// The allowance is for clocks that differ within a NATS cluster.
+/// How far the time in a message's position may be ahead of the time at which it was stored. This
+/// allows for clocks that differ within a NATS cluster.
 const MAX_AHEAD_MS: i64 = 3_600_000;
 
 /// The headers with which a reader orders, deduplicates and reassembles messages.
@@ -39,7 +39,7 @@ pub(super) struct Envelope {
     pub(super) provenance: Provenance,
 }
 
-/// Where the payload is.
+/// Where a message's payload is stored.
 #[derive(Clone, Default)]
 pub(super) enum Body {
     /// The payload is in this message.

@@ -8,8 +8,7 @@ use portent_proto::state::v1 as saved;
 
 use crate::telemetry::Trace;
 
-/// Identifies and orders one output of a writer, regardless of how outputs are joined into
-/// messages.
+/// Identifies and orders one output of a writer, however outputs are joined into messages.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Position {
     /// The [serial number](crate::Entry::serial) of the input message that caused the output. A
@@ -19,7 +18,7 @@ pub struct Position {
     pub part: u64,
 }
 
-/// Where a message's content came from. Each stage passes this on.
+/// When a message's content arrived at ingest, and in which trace. Each stage passes this on.
 #[derive(Clone, Debug, Default)]
 pub struct Provenance {
     /// When ingest received the oldest part of the content, in epoch milliseconds.

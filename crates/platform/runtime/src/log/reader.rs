@@ -19,8 +19,7 @@ use super::position::{Position, Provenance, serial_after};
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Entry {
-    /// The message's number in the stream. After a power loss, an earlier message may have had the
-    /// same number.
+    /// The message's number in the stream. NATS may reuse numbers after a power loss.
     pub sequence: u64,
     /// A number that increases with every message read. Unlike `sequence`, it keeps increasing
     /// after a power loss, also in a later reader that resumes from this reader's cursor.
@@ -36,10 +35,9 @@ pub struct Entry {
     /// Whether messages between the cursor and this one were removed before they were read. From
     /// the default cursor, this includes messages that had already left the stream.
     pub follows_gap: bool,
-    /// When the content of the subject's previous message arrived at ingest, or 0 if none has been
-    /// read.
+    /// When the subject's previous message's content reached ingest, or 0 if none has been read.
     pub previous_ms: i64,
-    /// Where the content came from.
+    /// When the content arrived at ingest, and the trace that it belongs to.
     pub provenance: Provenance,
 }
 
@@ -80,7 +78,7 @@ struct Fetched {
     payload: Option<Bytes>,
 }
 
-/// The cursor's state for the last message read. `None` if the cursor has only a sequence.
+/// The cursor's entry for the subject of the last message read. `None` if it has no such entry.
 fn last_read(cursor: &Cursor) -> Option<&SubjectCursor> {
     cursor.subjects.values().find(|last| last.sequence == cursor.sequence)
 }
@@ -138,8 +136,7 @@ impl Reader {
         }
     }
 
-    /// Advances the cursor past a message, and returns it as an entry without the content already
-    /// read.
+    /// Advances the cursor past a message, and returns it as an entry, minus any repeated content.
     fn take(&mut self, Fetched { message, envelope, payload }: Fetched) -> Entry {
         let Message { subject, sequence, stored_ms, pending, .. } = message;
         let known = self.cursor.subjects.get(&subject).copied();

@@ -1,4 +1,4 @@
-//! Tests of writers and readers, through repeats, gaps and power losses.
+//! Tests that log writers and readers cope with repeated output, gaps and power losses.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,7 +16,7 @@ use crate::streams::{BLOBS, EVENTS};
 const SUBJECT: &str = "events.0.semantic";
 const SECOND: Duration = Duration::from_secs(1);
 
-async fn open() -> (Arc<Memory>, Platform) {
+async fn open_in_memory() -> (Arc<Memory>, Platform) {
     let bus = Arc::new(Memory::starting_at(1_000_000));
     (bus.clone(), Platform::open(bus, &Default::default(), Default::default()).await.unwrap())
 }
@@ -58,7 +58,7 @@ fn read(platform: &Platform, cursor: &Cursor) -> Reader {
 
 #[tokio::test(start_paused = true)]
 async fn replayed_outputs_are_read_once_however_they_are_joined_into_messages() {
-    let (bus, platform) = open().await;
+    let (bus, platform) = open_in_memory().await;
     let (mut first, mut reader) = (writers(&bus), read(&platform, &Cursor::default()));
     write(&mut first, &[("1.0", "a")]).await;
     let synced = bus.snapshot(EVENTS.name);
@@ -76,7 +76,7 @@ async fn replayed_outputs_are_read_once_however_they_are_joined_into_messages() 
 
 #[tokio::test(start_paused = true)]
 async fn after_a_power_loss_an_idle_writer_reveals_the_gap_to_readers_that_missed_output() {
-    let (bus, platform) = open().await;
+    let (bus, platform) = open_in_memory().await;
     let (mut writers, mut early) = (writers(&bus), read(&platform, &Cursor::default()));
     write(&mut writers, &[("1.0", "a")]).await;
     let synced = bus.snapshot(EVENTS.name);
@@ -89,7 +89,7 @@ async fn after_a_power_loss_an_idle_writer_reveals_the_gap_to_readers_that_misse
 
 #[tokio::test(start_paused = true)]
 async fn serial_numbers_increase_even_when_nats_reuses_sequences() {
-    let (bus, platform) = open().await;
+    let (bus, platform) = open_in_memory().await;
     let (mut writers, mut reader) = (writers(&bus), read(&platform, &Cursor::default()));
     let synced = bus.snapshot(EVENTS.name);
     write(&mut writers, &[("1.0", "a")]).await;
@@ -102,7 +102,7 @@ async fn serial_numbers_increase_even_when_nats_reuses_sequences() {
 
 #[tokio::test(start_paused = true)]
 async fn a_large_payload_stays_in_its_stream_and_is_read_whole_from_any_cursor() {
-    let (bus, platform) = open().await;
+    let (bus, platform) = open_in_memory().await;
     let large = String::from_iter((0..2 * MAX_PAYLOAD_BYTES + 1).map(|at| ['x', 'y', 'z'][at % 3]));
     write(&mut writers(&bus), &[("1.0", &large), ("2.0", "b")]).await;
     assert_eq!(bus.usage(BLOBS.name).await.unwrap().last_sequence, 0);
@@ -119,7 +119,7 @@ async fn a_large_payload_stays_in_its_stream_and_is_read_whole_from_any_cursor()
 
 #[tokio::test(start_paused = true)]
 async fn another_clients_message_or_a_missing_blob_does_not_hide_other_messages() {
-    let (bus, platform) = open().await;
+    let (bus, platform) = open_in_memory().await;
     let mut first = writers(&bus);
     write(&mut first, &[("1.0", "a"), ("1.1", "b")]).await;
     drop(first);

@@ -21,8 +21,7 @@ use crate::lease::Lease;
 /// period, the first message is sent at once.
 const LINGER: Duration = Duration::from_millis(2);
 
-/// How many bytes one [`Writers`] may queue, counting [`PIECE_OVERHEAD_BYTES`] extra for each
-/// piece.
+/// How many bytes one [`Writers`] may queue, counting [`PIECE_OVERHEAD_BYTES`] extra per piece.
 const QUEUE_BYTES: usize = 8 << 20;
 const PIECE_OVERHEAD_BYTES: usize = 128;
 
@@ -73,7 +72,7 @@ impl Writers {
         self.resume(subject, Position::default())
     }
 
-    /// As [`Self::writer`], for a subject that is known to be stored up to a position.
+    /// As [`Self::writer`], for a subject that already holds the output up to `stored`.
     pub(crate) fn resume(&mut self, subject: &str, stored: Position) -> &mut Writer {
         self.by_subject.entry(subject.to_owned()).or_insert_with(|| {
             let (queue, pieces) = mpsc::unbounded_channel();
@@ -106,7 +105,7 @@ impl Writers {
 }
 
 impl Writer {
-    /// Queues a piece of output, waiting while the queue is full. Positions must rise.
+    /// Queues a piece of output, waiting while the queue is full. Positions must increase.
     pub async fn write(&mut self, position: Position, payload: Bytes, provenance: Provenance) {
         debug_assert!(position > self.queued);
         let cost = (payload.len() + PIECE_OVERHEAD_BYTES).min(QUEUE_BYTES) as u32;

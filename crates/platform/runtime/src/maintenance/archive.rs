@@ -33,8 +33,7 @@ pub struct BackupContents {
     pub alarm_updates: u64,
     /// The number of data sets.
     pub datasets: u64,
-    /// The number of saved partition states. They include the forecasting models and the open
-    /// alarms.
+    /// The number of saved partition states, which include the forecasting models and open alarms.
     pub states: u64,
 }
 

@@ -25,8 +25,7 @@ use crate::platform::Platform;
 use crate::stage::StageSpec;
 use crate::streams::{ALARMS, CONTROL, DEAD, DEVICES, READINGS, STATE, Stream, TUNING};
 
-/// How many times to try the whole backup. A try fails if data is trimmed or replaced while it is
-/// copied.
+/// How many times to try the backup. A try fails if data is trimmed or replaced while being copied.
 const TRIES: usize = 3;
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
 

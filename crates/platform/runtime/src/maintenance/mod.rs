@@ -57,7 +57,7 @@ impl Platform {
         Ok([restore::COMMAND, repartition::COMMAND].into_iter().find(|command| stored == *command))
     }
 
-    /// Sets the maintenance lock, which keeps the services from starting. An empty command releases
+    /// Sets the maintenance lock, which keeps the services from starting. An empty `command` clears
     /// it.
     async fn set_maintenance(&self, command: &'static str) -> anyhow::Result<()> {
         Ok(self.overwrite(MAINTENANCE, command).await?)
@@ -76,7 +76,7 @@ impl Platform {
                 }
             }
         };
-        // Reports are kept for a minute, so an empty stream means that no replica runs.
+        // Status reports stay in their stream for a minute, so no replica runs if that is empty.
         if usage.bytes > 0
             && let Ok(replica) = timeout(3 * STATUS_INTERVAL, running).await
         {
@@ -87,8 +87,7 @@ impl Platform {
         self.set_maintenance(command).await
     }
 
-    /// Stores a state as a partition's checkpoint, with the cursor at the end of the partition's
-    /// input.
+    /// Stores a state as a partition's checkpoint, with the cursor at the end of its input.
     async fn install_checkpoint(
         &self,
         stages: &[StageSpec],

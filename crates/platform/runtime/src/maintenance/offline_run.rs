@@ -35,8 +35,7 @@ pub(super) struct OfflineRun {
 }
 
 impl OfflineRun {
-    /// Creates a run with no partitions. `end` is the highest sequence of any message in the
-    /// backup.
+    /// Creates a run with no partitions. `end` is the highest message sequence in the backup.
     pub(super) fn new(platform: &Platform, end: u64) -> Self {
         let id_base = platform.id_base;
         // Stages make ids from their input's sequences, so start the sequences at the current time

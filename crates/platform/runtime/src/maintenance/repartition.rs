@@ -51,7 +51,7 @@ pub async fn repartition(bus: Arc<dyn Bus>, stages: &[StageSpec], partitions: u3
         }
         match prepare(&platform, stages, partitions).await {
             Ok(name) => platform.overwrite(COMMAND, name).await?,
-            // So far the stages have only been drained, so the services may safely start again.
+            // Release the lock: the stages have only been drained, so the services may restart.
             Err(error) => {
                 blob::remove_group(&*bus, COMMAND).await?;
                 return platform.set_maintenance("").await.and(Err(error));
@@ -139,8 +139,7 @@ async fn ends_if_drained(platform: &Platform, stages: &[StageSpec]) -> Result<Op
     Ok(Some(ends))
 }
 
-/// Installs the planned checkpoints, and removes the data of dropped partitions. This is
-/// idempotent.
+/// Installs the planned checkpoints, and removes the data of dropped partitions. Idempotent.
 async fn carry_out(
     platform: Platform,
     stages: &[StageSpec],

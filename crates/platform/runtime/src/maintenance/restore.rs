@@ -96,10 +96,9 @@ async fn write_all(platform: &Platform, file: &[u8]) -> anyhow::Result<Vec<Parti
     Ok(states)
 }
 
-/// Maps the old sequences of the stream `alarms` to the new ones, to rewrite each destination's
-/// delivery state.
+/// Maps the old sequences of the stream `alarms` to the new ones, for rewriting delivery states.
 struct AlarmSequenceMap {
-    /// The new sequence of each old sequence.
+    /// For each restored message's sequence in the backup, its sequence in the new stream.
     moved: BTreeMap<u64, u64>,
     /// The stream's last sequence.
     end: u64,

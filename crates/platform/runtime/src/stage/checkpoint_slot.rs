@@ -1,5 +1,4 @@
-//! Stores and loads one partition's checkpoint: a key-value entry, plus a blob if the state is
-//! large.
+//! Stores and loads one partition's checkpoint: a key-value entry, plus a blob for a large state.
 
 use std::io::{Read, Write};
 use std::sync::Arc;
@@ -69,8 +68,7 @@ impl CheckpointSlot {
         }
     }
 
-    /// Reads a partition's checkpoint without claiming the partition. Fails if it cannot be
-    /// decoded.
+    /// Reads a partition's checkpoint without claiming the partition. Fails if it is undecodable.
     pub(crate) async fn open(platform: &Platform, stage: &str, partition: u32) -> BusResult<Self> {
         let mut slot = Self::new(platform, stage, partition);
         slot.stored =
@@ -117,8 +115,8 @@ impl CheckpointSlot {
                 self.stored = Checkpoint { format: FORMAT, starts, ..checkpoint };
                 let claim = self.stored.encode_to_vec();
                 let Ok(state) = self.take_state().await else { continue };
-                // Claim the partition by rewriting its entry. The format version written also keeps
-                // an earlier release, which would misread this release's output, from taking over.
+                // Claim the partition by rewriting its entry. Writing the current format version
+                // also keeps out an earlier release, which would misread this release's output.
                 match self.entry.write(claim.into()).await {
                     Ok(()) | Err(BusError::Full(_)) => {}
                     Err(BusError::Conflict) => continue 'reading,
@@ -220,8 +218,7 @@ fn damaged_checkpoint(cause: impl std::fmt::Display) -> BusError {
 
 // These methods read checkpoints without owning their partitions.
 impl Platform {
-    /// The state that a partition of a stage last [saved](crate::Stage::save). Empty if there is no
-    /// checkpoint.
+    /// The state that a stage's partition last [saved](crate::Stage::save). Empty if there is none.
     pub async fn saved_state(&self, stage: &str, partition: u32) -> BusResult<Bytes> {
         Ok(self.checkpoint(stage, partition).await?.1)
     }
