@@ -14,14 +14,14 @@ use serde::{Deserialize, Serialize};
 use crate::catalog::{Catalog, Entity};
 use crate::saved::{RestoreError, restore, save};
 
-/// The type of the events that report silence.
+/// The type name of the events that report a silent entity or sensor.
 const TYPE: &str = "Silence";
 /// The fields of a `Silence` event, after the key field.
 const FIELDS: [&str; 4] = ["sensor", "mac", "silent", "seconds"];
 
 const CHECK_INTERVAL_MS: i64 = 1_000;
 
-/// Once this many entities are tracked, further unlisted ones are ignored.
+/// Once this many entities are tracked, further ones are ignored unless the catalog lists them.
 const MAX_ENTITIES: usize = 1_000_000;
 
 /// An entity that the catalog does not list is forgotten after this much silence.
@@ -32,16 +32,16 @@ const GONE_AFTER_MS: i64 = 7 * 24 * 3_600_000;
 pub struct LivenessTracker {
     catalog: Arc<Catalog>,
     state: LivenessState,
-    /// How many readings came from an entity that [`MAX_ENTITIES`] kept from being tracked.
+    /// How many readings came from entities left untracked because [`MAX_ENTITIES`] was reached.
     overflows: u64,
 }
 
-/// What the tracker saves.
+/// The part of a [`LivenessTracker`] that is saved in a checkpoint.
 #[derive(Default, Serialize, Deserialize)]
 struct LivenessState {
     /// When the watches were last checked: the uptime then, plus `broker_only_ms`.
     checked_ms: i64,
-    /// The total time during which only the broker was down.
+    /// The total time during which the MQTT broker was down while the services were up.
     broker_only_ms: i64,
     /// Each entity's watches. The watch of the whole entity, if any, comes first.
     entities: BTreeMap<Text, Vec<Watch>>,
@@ -58,7 +58,7 @@ struct Watch {
     /// The value of `last_seen_ms` when the reported silence began. `None` unless a silence has
     /// been reported and has not ended.
     silent_since_ms: Option<i64>,
-    /// Whether the last reading came by a route other than the broker.
+    /// Whether the last reading bypassed the MQTT broker.
     is_direct: bool,
 }
 
@@ -81,7 +81,7 @@ impl LivenessState {
     }
 }
 
-/// The watches that the catalog asks for on an entity, with silence counted from `now_ms`.
+/// The silence timers that the catalog requires for an entity, counting from `now_ms`.
 fn watches_for(entity: Option<&Entity>, now_ms: i64) -> Vec<Watch> {
     let Some(entity) = entity.filter(|entity| !entity.is_retired) else { return Vec::new() };
     let sensors = entity.sensors.iter().map(|sensor| {
@@ -102,7 +102,6 @@ impl Watch {
         if self.is_direct { broker_only_ms } else { 0 }
     }
 
-    /// Moves the watch's times by `by_ms`.
     fn shift(&mut self, by_ms: i64) {
         self.last_seen_ms += by_ms;
         self.silent_since_ms = self.silent_since_ms.map(|since_ms| since_ms + by_ms);
@@ -116,9 +115,8 @@ impl Watch {
         self.shift(self.clock_offset_ms(broker_only_ms));
     }
 
-    /// Returns `Some((true, length_ms))` if a silence has just begun, and `Some((false,
-    /// length_ms))` if one has just ended. `entity_silence_ms` is how long the sensor's whole
-    /// entity has been silent.
+    /// Reports a change: `(true, length_ms)` if a silence has just begun, or `(false, length_ms)`
+    /// if one has just ended. `entity_silence_ms` is how long the whole entity has been silent.
     fn check(&mut self, now_ms: i64, entity_silence_ms: Option<i64>) -> Option<(bool, i64)> {
         if let Some(since_ms) = self.silent_since_ms {
             let is_over = self.last_seen_ms > since_ms || self.limit_ms.is_none();
@@ -137,13 +135,12 @@ impl Watch {
 }
 
 impl LivenessTracker {
-    /// Restores the state that was [saved](Self::save) under this catalog. Empty bytes give a new
-    /// tracker.
+    /// Restores a [saved](Self::save) tracker, to use `catalog`. Empty bytes give a new tracker.
     pub fn restore(catalog: Arc<Catalog>, saved: &[u8]) -> Result<Self, RestoreError> {
         Ok(Self { catalog, state: LivenessState::restore(saved)?, overflows: 0 })
     }
 
-    /// Serialises the state, without the catalog.
+    /// Serialises the tracker's silence timers, but not its catalog.
     pub fn save(&self) -> Vec<u8> {
         save(&self.state)
     }
@@ -192,13 +189,13 @@ impl LivenessTracker {
         self.catalog = catalog;
     }
 
-    /// Whether nothing is being watched, and no reading could start a watch.
+    /// Whether no entity or sensor is monitored for silence, and no reading could change that.
     pub fn is_idle(&self) -> bool {
         self.state.entities.is_empty() && watches_for(self.catalog.unlisted.as_ref(), 0).is_empty()
     }
 
-    /// Adds time during which only the broker was down. It counts as silence for devices that do
-    /// not use the broker.
+    /// Adds time during which the MQTT broker was down while the services were up. It counts as
+    /// silence for devices that do not use the broker.
     pub fn add_broker_downtime(&mut self, length_ms: i64) {
         self.state.broker_only_ms += length_ms;
     }

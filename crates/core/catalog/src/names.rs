@@ -3,12 +3,12 @@
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_128;
 
-/// A hash of a MAC's normalised characters. It has a fixed size, and is computed without
-/// allocating.
+/// A fixed-size hash of a sensor's normalised MAC address, computed without allocating.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct Mac(u128);
 
 impl Mac {
+    /// The greatest length of a MAC address, without its separators.
     pub(crate) const MAX_BYTES: usize = 64;
 
     /// Hashes a MAC, ignoring letter case, separators and a `0x` prefix. `None` if the text has
@@ -44,8 +44,7 @@ pub(crate) fn quoted(text: &str) -> String {
     format!("`{}{}`", text[..end].escape_debug(), if end < text.len() { "…" } else { "" })
 }
 
-/// The end of a message about an unknown name: "did you mean …?", or else a list of the known
-/// names.
+/// A hint for an unknown `name`: "did you mean …?", or else a list of the `known` names.
 pub(crate) fn suggestion<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     /// The most known names that the message lists.
     const MAX_LISTED: usize = 16;

@@ -1,4 +1,4 @@
-//! The stored form of the enricher's and the liveness tracker's states.
+//! The stored form of the state of an [`Enricher`](crate::Enricher) and of a liveness tracker.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;

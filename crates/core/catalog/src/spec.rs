@@ -7,8 +7,7 @@ use portent_formats::to_double;
 
 use crate::units::Conversion;
 
-/// Everything that the catalog says about a sensor except its MAC, so that identical sensors across
-/// a fleet can share it.
+/// What the catalog says about a sensor, except its MAC, so that identical sensors can share it.
 #[derive(Clone)]
 pub(crate) struct SensorSpec {
     pub(crate) name: Text,
@@ -46,7 +45,7 @@ pub(crate) struct Switch {
     pub(crate) initial: Option<bool>,
 }
 
-/// Why an observation has no value.
+/// Why an observation has no value. It is shown in the observation's `quality` field.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum BadQuality {
     /// The catalog does not have the sensor.
@@ -107,7 +106,7 @@ impl Switch {
         self.on_rise.is_some() || self.on_fall.is_some()
     }
 
-    /// The type of the event for turning on or off.
+    /// The type of the event to emit when the switch turns on (if `is_on`) or off.
     pub(crate) fn event(&self, is_on: bool) -> Option<&Text> {
         if is_on { self.on_rise.as_ref() } else { self.on_fall.as_ref() }
     }

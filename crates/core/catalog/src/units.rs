@@ -1,4 +1,4 @@
-//! Conversions between units.
+//! Conversions between units of measurement, such as gallons to litres.
 
 use crate::names::{quoted, suggestion};
 

@@ -1,7 +1,7 @@
 //! The physical plan: which algorithms run a rule, and why. Every such choice is made here.
 //!
-//! A specialised algorithm is used wherever it fits, and its constructor says why it does not. The
-//! choice changes no match, and no stored state depends on it.
+//! A specialised algorithm is used wherever it fits. Where it does not, its constructor returns the
+//! reason. The choice changes no match, and no stored state depends on it.
 
 use std::fmt;
 
@@ -16,9 +16,9 @@ use crate::operator::window::sliding::SlidingAggregate;
 use crate::operator::window::tumbling::TumblingAggregate;
 
 /// The reason for every choice that [`Options::general_operators`] has overruled.
-const FORCED: &str = "the general operators were asked for";
+const FORCED_REASON: &str = "the general operators were asked for";
 
-/// How an engine runs one rule. It displays as three lines.
+/// The algorithms with which an engine runs one rule. `Display` writes a line for each choice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PhysicalPlan {
@@ -63,12 +63,12 @@ fn choose_matching(rule: &Rule, options: &Options) -> (MatchAlgorithm, &'static 
         MatchSpec::Join(_) => (A::HashJoin, "the rows come from stores"),
         MatchSpec::Pattern(pattern) => match LinearPattern::new(pattern, &rule.inputs) {
             Err(reason) => (A::PatternTree, reason),
-            Ok(_) if options.general_operators => (A::PatternTree, FORCED),
+            Ok(_) if options.general_operators => (A::PatternTree, FORCED_REASON),
             Ok(_) => (A::LinearPattern, "the pattern is a plain sequence after `every`"),
         },
         MatchSpec::Recognize(recognize) => match BitsetNfa::new(recognize) {
             Err(reason) => (A::Nfa, reason),
-            Ok(_) if options.general_operators => (A::Nfa, FORCED),
+            Ok(_) if options.general_operators => (A::Nfa, FORCED_REASON),
             Ok(_) if options.progress && rule.forecast().is_some() => {
                 (A::Nfa, "each attempt is forecast")
             }
@@ -102,16 +102,16 @@ fn choose_window(rule: &Rule, options: &Options) -> (WindowAlgorithm, &'static s
         }
         _ if !has_state => (A::Filter, "the rows need no further window or aggregate"),
         _ => {
-            const SLIDES: &str =
+            const SLIDING_REASON: &str =
                 "the window is by length or time, and any aggregates are of numbers";
             let specialised = match rule.windowing.windows.batch() {
                 Some(_) => TumblingAggregate::new(rule)
                     .map(|_| (A::TumblingAggregate, "only the aggregates of a batch are shown")),
-                None => SlidingAggregate::new(rule).map(|_| (A::SlidingAggregate, SLIDES)),
+                None => SlidingAggregate::new(rule).map(|_| (A::SlidingAggregate, SLIDING_REASON)),
             };
             match specialised {
                 Err(reason) => (A::GeneralWindow, reason),
-                Ok(_) if options.general_operators => (A::GeneralWindow, FORCED),
+                Ok(_) if options.general_operators => (A::GeneralWindow, FORCED_REASON),
                 Ok(choice) => choice,
             }
         }

@@ -35,7 +35,7 @@ pub(super) struct Checker<'a> {
     pub(super) entity: Option<&'a str>,
     /// The name of the sensor that is being parsed, which is recorded with each fault.
     pub(super) sensor: Option<&'a str>,
-    /// Each fault's byte offset in the text, its message and its owner.
+    /// Each fault's byte offset in the text, its message, and the entity and sensor that it is in.
     faults: Vec<(usize, String, FaultOwner)>,
 }
 

@@ -48,8 +48,7 @@ type SensorDrafts<'a> = BTreeMap<&'a str, SensorDraft>;
 /// name, and each of the sensor's TOML keys with the source text of its value.
 type SpecKey<'a> = (&'a str, &'a str, Vec<(&'a str, &'a str)>);
 
-/// Builds a catalog's models and entities. To save memory, identical sensor specifications are
-/// stored once.
+/// Builds a catalog's models and entities, storing identical sensor specifications only once.
 #[derive(Default)]
 pub(super) struct Builder<'a> {
     /// The catalog's TOML source.
@@ -163,8 +162,7 @@ impl<'a> Builder<'a> {
         values.into()
     }
 
-    /// An attribute's index among all the catalog's, adding it if it is new. The error says what is
-    /// wrong with the name.
+    /// An attribute name's index in `attributes`, where it is added if new. Fails for a bad name.
     fn attribute_index(&mut self, name: &str) -> Result<usize, String> {
         if let Some(index) = self.attributes.iter().position(|known| known == name) {
             return Ok(index);
@@ -280,7 +278,7 @@ impl<'a> Builder<'a> {
     }
 }
 
-/// Whether a key differs from a known one by more than a typo.
+/// Whether a TOML key differs from the `known` key by more than a typo.
 fn is_unlike(key: &str, known: &str) -> bool {
     key.len() > 2 * known.len() || strsim::damerau_levenshtein(key, known) > 2
 }

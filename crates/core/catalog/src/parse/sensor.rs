@@ -51,8 +51,8 @@ impl<'a> Checker<'a> {
             (Some(_), None) => Err(format!("{} has a `raw_unit`; add `unit`", quoted(sensor.key))),
             (None, _) => Ok(None),
         };
-        // Report a bad conversion only if these keys set a unit. Otherwise the fault is in the
-        // model, and has already been reported there.
+        // Report a bad conversion only if this sensor's own TOML keys set a unit. Otherwise the
+        // fault is in the inherited model, and has already been reported there.
         let sets_unit = keys.iter().find(|entry| entry.key.ends_with("unit"));
         match (conversion, sets_unit) {
             (Ok(conversion), _) => spec.conversion = conversion,
@@ -62,8 +62,7 @@ impl<'a> Checker<'a> {
         spec
     }
 
-    /// Parses one of a sensor's keys, and stores its value in `spec`. Returns `None` if the value
-    /// is invalid.
+    /// Parses one of a sensor's TOML keys into `spec`. `None` if the value is invalid.
     fn apply_key(&mut self, spec: &mut SensorSpec, entry: Entry<'a>) -> Option<()> {
         let value = entry.value();
         let rising_pair = pair(value).filter(|[low, high]| low <= high);

@@ -1,5 +1,5 @@
-//! Maintains the summary of a changing set of values, with the cheapest structure that their
-//! removal order allows.
+//! Maintains the summary (such as the sum) of a changing set of values, with the cheapest data
+//! structure that the order of their removal allows.
 
 use std::collections::VecDeque;
 
@@ -113,7 +113,7 @@ impl<S: Summary> TwoStacks<S> {
 /// value empties its leaf, and the leaves are compacted when they run out.
 #[derive(Default, Serialize, Deserialize)]
 struct SegmentTree<S> {
-    /// For each leaf in use, its value's id and whether the value is still there.
+    /// For each leaf in use: its value's id, and whether the value has not been removed yet.
     leaves: Vec<(u64, bool)>,
     /// The nodes' summaries, in heap layout: the root is at index 1, and the second half holds the
     /// leaves.

@@ -15,8 +15,8 @@ pub(crate) use self::state::{AccumulatorState, Accumulators, PASSED_WHERE};
 pub(crate) use self::summary::{MinMax, Summary};
 pub(crate) use self::values::Distinct;
 
-/// Panics because an accumulator was asked for a function that it does not compute. The analyzer
-/// pairs them, so this shows that a new function is missing from the caller.
+/// Panics because an accumulator was asked for a function that it does not compute. The rule
+/// compiler never plans that, so the caller's `match` must be missing a newly added function.
 #[cold]
 fn wrong_accumulator(function: portent_plan::AggregateFunction) -> ! {
     unreachable!("this accumulator does not compute {function:?}")

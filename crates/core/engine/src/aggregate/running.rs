@@ -16,8 +16,8 @@ use super::wrong_accumulator;
 /// A sum is recomputed once its `noise` exceeds its `magnitude` times this factor. The accumulated
 /// rounding error is at most 2⁻⁵³ of the noise, and so stays negligible.
 const SUM_HEADROOM: f64 = (1 << 24) as f64;
-/// A variance is recomputed once its `noise` exceeds the sum of squared distances from the mean
-/// times this factor.
+/// A variance is recomputed once its `noise` exceeds this factor times the sum of squared distances
+/// from the mean.
 const SQUARES_HEADROOM: f64 = (1 << 19) as f64;
 
 /// One accumulator of a sliding window, updated in place as values enter and leave.
@@ -44,13 +44,13 @@ pub(crate) enum RunningTotal {
         infinite: i32,
     },
     /// The minimum and maximum, with the window's rows split into an older and a newer part (the
-    /// two-stacks technique). The window stores with each older row the extremes from that row to
-    /// the end of the older part, which replace `older` as rows leave.
+    /// two-stacks technique). Each older row stores the extremes of the older rows after it, which
+    /// replace `older` when that row leaves.
     MinMax {
         older: MinMax,
         newer: MinMax,
     },
-    /// All the values in order, for a median or a mean deviation.
+    /// All the values, sorted, for a median or a mean deviation.
     Sorted(SortedNumbers),
 }
 
@@ -87,8 +87,7 @@ impl RunningTotal {
     }
 
     /// Removes a value. Returns false if the total must now be recomputed. Only [`Self::MinMax`]
-    /// reads `rest`, whose first two words must be the extremes of the remaining older rows, as
-    /// [`MinMax::to_words`] gives them.
+    /// reads `rest`, which must start with the remaining older rows' [extremes](MinMax::to_words).
     #[inline(always)]
     pub(crate) fn remove(&mut self, value: f64, rest: &[u64]) -> bool {
         self.update(value, -1, rest)
@@ -178,7 +177,7 @@ impl RunningTotal {
         }
     }
 
-    /// Returns true only if the variance is certainly below `limit`. It needs no division.
+    /// Returns true only if the variance is certainly below `limit`. Cheaper than computing it.
     #[inline(always)]
     pub(crate) fn varies_less_than(&self, limit: f64) -> bool {
         let Self::Moments { count, sum, squares, infinite: 0, .. } = *self else { return false };

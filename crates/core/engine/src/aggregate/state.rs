@@ -65,9 +65,9 @@ pub(crate) enum AccumulatorState {
     Moments(Incremental<Moments>),
     /// The least and the greatest of some numbers.
     MinMax(Incremental<MinMax>),
-    /// The least value of any type, with its `minby` payload.
+    /// The least value of any type, with the value that `minby` returns for its row.
     Min(Box<Incremental<Extremum<false>>>),
-    /// The greatest value of any type, with its `maxby` payload.
+    /// The greatest value of any type, with the value that `maxby` returns for its row.
     Max(Box<Incremental<Extremum<true>>>),
     FirstLast(Box<Incremental<FirstLast>>),
     /// Every value, in arrival order.
@@ -115,8 +115,7 @@ impl AccumulatorState {
             }
     }
 
-    /// The value that the row with this id contributed. `None` if this accumulator does not keep
-    /// individual values.
+    /// The value that row `id` contributed. `None` if the accumulator keeps no individual values.
     pub(crate) fn value_of_row(&self, id: u64) -> Option<Value> {
         match self {
             Self::Values(values) => values.find(id),

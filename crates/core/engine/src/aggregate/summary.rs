@@ -192,7 +192,7 @@ impl MinMax {
     }
 }
 
-/// The least or the greatest value, and its payload: what `minby` or `maxby` returns for it. The
+/// The least or the greatest value, paired with what `minby` or `maxby` returns for its row. The
 /// earliest wins a tie.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Extremum<const GREATEST: bool>(pub(super) Option<(Value, Value)>);

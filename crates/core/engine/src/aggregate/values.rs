@@ -132,8 +132,7 @@ pub(crate) struct Distinct {
     pub(super) inner: AccumulatorState,
     /// The values by row id. `None` if no value is ever removed.
     pub(super) arrived: Option<Values>,
-    /// For each distinct value, its id in the inner accumulator and the number of rows that have
-    /// it.
+    /// For each distinct value: its id in `inner`, and how many rows have that value.
     occurrences: HashMap<Value, (u64, u64)>,
     /// The approximate total size of the keys of `occurrences`.
     value_bytes: usize,

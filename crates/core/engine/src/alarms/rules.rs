@@ -15,8 +15,7 @@ use crate::exec::engine::Engine;
 /// For each record, call [`Self::watch`], then [`Conditions::note_event`], then
 /// [`Self::handle_output`] with each output of the engine, and finally [`Conditions::advance`].
 pub struct AlarmRules {
-    /// By rule number, the rule's name and alarm. `None` if the rule neither raises nor clears
-    /// alarms.
+    /// Each rule's name and alarm, by rule number. `None` if it neither raises nor clears alarms.
     rules: Vec<Option<(String, plan::Alarm)>>,
     /// The number of each rule that raises or clears alarms, by name.
     numbers: HashMap<String, usize>,
@@ -56,8 +55,7 @@ impl AlarmRules {
         self.numbers.is_empty()
     }
 
-    /// Tells the engine which rules must produce verdicts: those that this entity's conditions
-    /// need.
+    /// Makes the engine give verdicts for the rules that one entity's `conditions` need.
     #[inline]
     pub fn watch<T>(&self, conditions: &Conditions<T>, engine: &mut Engine) {
         match conditions.is_empty() {
@@ -66,8 +64,7 @@ impl AlarmRules {
         }
     }
 
-    /// Tells the engine which rules must produce verdicts: at least those that any entity in the
-    /// fleet needs.
+    /// Makes the engine give verdicts for at least the rules that any entity in `fleet` needs.
     #[inline]
     pub fn watch_fleet<T>(&self, fleet: &mut FleetConditions<T>, engine: &mut Engine) {
         fleet.scan_observed_rules().into_iter().for_each(|names| self.watch_named(names, engine));
@@ -103,8 +100,8 @@ impl AlarmRules {
         }
     }
 
-    /// Applies one output of the engine to the conditions of many entities, which share the
-    /// engine's clock. `entity` returns the name of a row's entity.
+    /// Applies one output of the engine to the alarm conditions of a fleet: many entities that
+    /// share the engine's clock. `entity` returns the name of a row's entity.
     #[inline]
     pub fn handle_fleet_output<T: Clone>(
         &self,
@@ -152,8 +149,8 @@ impl AlarmRules {
         self.note_empty_windows(conditions, restarted, time);
     }
 
-    /// Notes that these rules' windows start empty at `time`, so that they raise no alarm for lack
-    /// of events while they fill.
+    /// Notes that the windows of `rules` start empty at `time`, so that the rules raise no alarm
+    /// for lack of events while the windows fill.
     pub fn note_empty_windows<T: Clone>(
         &self,
         conditions: &mut Conditions<T>,
@@ -210,7 +207,7 @@ impl AlarmRules {
         Some(AlarmsInDoubt { source_rule: source, key, opener, rules: rules.collect() })
     }
 
-    /// Makes the engine give verdicts for just the rules with these names.
+    /// Makes the engine give verdicts for only the rules with these names.
     fn watch_named<'a>(&self, names: impl IntoIterator<Item = &'a str>, engine: &mut Engine) {
         engine.watch(names.into_iter().filter_map(|name| self.numbers.get(name).copied()));
     }
@@ -222,8 +219,7 @@ impl AlarmRules {
         Some((name, alarm.signal(row.values)))
     }
 
-    /// Whether a verdict only announces that an event has arrived in a group, and does not judge
-    /// the condition.
+    /// Whether a verdict only announces an event's arrival in a group, and judges no condition.
     fn is_arrival(&self, ConditionVerdict { row, criterion, .. }: ConditionVerdict) -> bool {
         let Some(Some((_, alarm))) = self.rules.get(row.rule) else { return false };
         alarm.criteria[criterion].evaluated_on == EvaluatedOn::Arrival
@@ -241,8 +237,7 @@ impl AlarmRules {
         is_new.then(|| self.observation(verdict)).flatten()
     }
 
-    /// The name of a verdict's rule, and the verdict converted to an [`Observation`]. `None` if the
-    /// rule has no alarm.
+    /// Converts a verdict to its rule's name and an [`Observation`]. `None` if there is no alarm.
     fn observation(&self, verdict: ConditionVerdict) -> Option<(&str, Observation)> {
         let ConditionVerdict { row, verdict, criterion, series } = verdict;
         let (name, alarm) = self.rules.get(row.rule)?.as_ref()?;

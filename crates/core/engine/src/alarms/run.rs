@@ -13,6 +13,7 @@ use crate::exec::engine::Engine;
 /// The capacity of the alarm board, which evicts alarms beyond this number.
 const MAX_ALARMS: usize = 1_000_000;
 
+/// A callback that receives each update of an alarm.
 type Listener<'a, T> = &'a mut dyn FnMut(Update<T>);
 
 /// Produces the same alarm updates as the services would, from the output of one engine. The engine
@@ -48,7 +49,7 @@ enum EntitySource {
     Unknown,
 }
 
-/// An alarm board that numbers new alarms from 1.
+/// The board (table) of current alarms, with a counter that numbers new alarms from 1.
 struct NumberedBoard<T> {
     board: Board<T>,
     /// How many alarms have been raised, which is also the id of the latest.
@@ -103,8 +104,7 @@ impl<T: Clone + Default> AlarmRun<T> {
         self.fleet.note_event(&entity_name(&self.entity), self.now);
     }
 
-    /// Updates the alarms from one output of the engine. `detail` builds the caller's data for a
-    /// match.
+    /// Updates the alarms from one engine output. `detail` builds the caller's data for a match.
     pub fn handle_output(
         &mut self,
         output: Output,
@@ -128,15 +128,13 @@ impl<T: Clone + Default> AlarmRun<T> {
         self.rules.handle_fleet_output(&mut self.fleet, output, entity, detail, emit);
     }
 
-    /// Ends the on-delays and off-delays that are due by `until`, which the engine must have
-    /// reached.
+    /// Ends the on and off delays that are due by `until`. The engine must have reached that time.
     pub fn advance(&mut self, until: Timestamp, listener: Listener<T>) {
         let emit = &mut |entity: &str, change| self.alarms.apply(entity, change, listener);
         self.fleet.advance(until, emit);
     }
 
-    /// Ends the delays that are due by the record's time. Call this after the engine has handled
-    /// the record.
+    /// Ends the on and off delays that are now due. Call this after the engine handles the record.
     pub fn end_record(&mut self, listener: Listener<T>) {
         self.advance(self.now, listener);
     }
@@ -151,7 +149,7 @@ impl<T: Clone + Default> NumberedBoard<T> {
         }
     }
 
-    /// Passes a transition to the board, with the next number as its id if it raises an alarm.
+    /// Applies a transition to the board. An alarm that it raises gets the next number as its id.
     fn apply(&mut self, entity: &str, change: Transition<T>, listener: Listener<T>) {
         if change.kind == Kind::Raised {
             self.raised += 1;

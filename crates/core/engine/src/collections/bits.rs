@@ -1,4 +1,4 @@
-//! Bit sets in one word.
+//! Iteration over a bit set that is stored in a `u64`.
 
 /// The positions of the bits that are set, lowest first.
 #[inline]

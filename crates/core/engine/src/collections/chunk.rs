@@ -32,10 +32,10 @@ pub(crate) struct Selection {
     len: usize,
 }
 
-/// For each event type, the positions of its events.
+/// A chunk's events, grouped by event type.
 #[derive(Default)]
 pub(crate) struct SelectionsByType {
-    /// Indexed by event type.
+    /// For each event type, by its number, the positions of its events in the chunk.
     selections: Vec<Selection>,
     /// The event types that occur in the current chunk.
     present: Vec<usize>,

@@ -34,7 +34,7 @@ pub(crate) struct IndexedRows {
     /// The ids of the rows that the uncommitted change removes. Empty between records.
     #[serde(skip)]
     left: Vec<u64>,
-    /// Whether the store has already put these rows' key on its list of keys to commit.
+    /// Whether the key of these rows is already on the store's list of keys to commit.
     #[serde(skip)]
     is_dirty: bool,
 }
@@ -114,15 +114,13 @@ impl IndexedRows {
         !(self.entered.is_empty() && self.left.is_empty())
     }
 
-    /// The rows that the uncommitted change adds if `entering`, and otherwise those that it
-    /// removes.
+    /// The rows that the uncommitted change adds (if `entering`) or removes (if not).
     pub(crate) fn moved(&self, entering: bool) -> impl ExactSizeIterator<Item = (u64, &[Value])> {
         let ids = if entering { &self.entered } else { &self.left };
         ids.iter().map(|id| (*id, &*self.rows[id].row))
     }
 
-    /// Whether the uncommitted change adds this row if `entering`, and otherwise whether it removes
-    /// it.
+    /// Whether the uncommitted change adds (if `entering`) or removes (if not) this row.
     pub(crate) fn has_moved(&self, id: u64, entering: bool) -> bool {
         if entering {
             self.entered.first().is_some_and(|first| id >= *first)

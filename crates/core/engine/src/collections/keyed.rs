@@ -72,8 +72,7 @@ struct Slot<T> {
     created: u64,
     /// The value of `uses` when the key was last used.
     last_use: u64,
-    /// A copy of the timer's due time, or [`NEVER`], so that most events need not read the timer
-    /// heap.
+    /// A copy of the timer's due time, or [`NEVER`], which spares most events a read of the heap.
     due: Timestamp,
     state: T,
 }
@@ -157,8 +156,7 @@ impl<T> Keyed<T> {
         Some((key, state))
     }
 
-    /// Returns the key's slot. A new key reuses the state of a removed one, or else gets a `fresh`
-    /// one.
+    /// Returns the key's slot, and first [adds](Self::add) the key if it is absent.
     #[inline]
     pub(crate) fn find_or_add<'v>(
         &mut self,
@@ -258,8 +256,7 @@ impl<T> Keyed<T> {
         self.stored.slots[slot].last_use = self.stored.uses;
     }
 
-    /// If there are more than `cap` keys, the slots to [evict](Self::evict), least recently used
-    /// first.
+    /// If there are more than `cap` keys, the slots to evict, least recently used first.
     pub(crate) fn eviction_candidates(&self, cap: usize) -> Vec<usize> {
         if self.len() <= cap {
             return Vec::new();
@@ -288,8 +285,7 @@ impl<T> Keyed<T> {
         self.in_use().map(|(slot, _)| self.bytes_at(slot, &of_state)).sum()
     }
 
-    /// The approximate size of the key and the state in `slot`. `of_state` returns a state's heap
-    /// size.
+    /// The approximate size of the key and state in `slot`. `of_state` gives a state's heap size.
     #[inline]
     pub(crate) fn bytes_at(&self, slot: usize, of_state: impl Fn(&T) -> usize) -> usize {
         let Slot { key, state, .. } = &self.stored.slots[slot];

@@ -1,4 +1,5 @@
-//! Packs values into bytes, for state that is seldom read again. A number takes 9 bytes, not 16.
+//! Packs values into bytes, for state that is seldom read again. A packed number takes 9 bytes,
+//! where a `Value` takes 16.
 
 use portent_event::Value;
 

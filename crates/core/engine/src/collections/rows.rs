@@ -95,8 +95,7 @@ impl RowPool {
         })
     }
 
-    /// A copy of `row`, with the fields of `event` that a pattern step binds written into their
-    /// slots.
+    /// Copies `row`, and writes into the copy the fields of `event` that a pattern step binds.
     pub(crate) fn bind(
         &mut self,
         row: &SharedRow,
@@ -113,8 +112,7 @@ impl RowPool {
         })
     }
 
-    /// Keeps the row's memory for reuse, if nothing else holds the row. Simply dropping a row is
-    /// safe too.
+    /// Keeps the row's memory for reuse, unless it is shared. Dropping a row is also safe.
     #[inline]
     pub(crate) fn recycle(&mut self, row: SharedRow) {
         if let Some(row) = row.0.filter(|row| Arc::strong_count(row) == 1) {
@@ -130,8 +128,7 @@ pub(crate) struct WindowRow {
     pub(crate) id: u64,
     /// When the row entered the window.
     pub(crate) time: Timestamp,
-    /// One bit for each accumulator that has aggregated the row, and one that says it passed
-    /// `where`.
+    /// A bit for each accumulator that has aggregated the row, and a bit for passing `where`.
     pub(crate) marks: u64,
     /// The row's values. Only the slots that the rule will read again are filled in.
     pub(crate) row: SharedRow,

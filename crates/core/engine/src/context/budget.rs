@@ -18,8 +18,8 @@ const BURST_EVENTS: u64 = 1_000;
 const MIN_BYTES_PER_STEP: usize = 256;
 const MIN_STEPS_BETWEEN_ESTIMATES: u64 = 64;
 
-/// The longest interval between size estimates grows by one work step for this many bytes of state.
-/// That keeps the cost of estimating negligible for a large state.
+/// The longest interval between size estimates grows by one work step per this many bytes of state,
+/// which keeps the cost of estimating negligible for a large state.
 const BYTES_ESTIMATED_PER_STEP: usize = 16;
 /// The fixed part of the longest interval between size estimates. The rest grows with the size.
 const BASE_STEPS_BETWEEN_ESTIMATES: usize = 4_096;
@@ -29,7 +29,7 @@ const BASE_STEPS_BETWEEN_ESTIMATES: usize = 4_096;
 pub(crate) struct BudgetTracker {
     /// The total number of work steps so far.
     steps: u64,
-    /// How many events and timers have finished without their allowance being credited yet.
+    /// How many events and timers have been handled since their allowance was last credited.
     events: u64,
     /// The step count at which the rule must next be checked against its budget.
     next_check_at: u64,
@@ -53,12 +53,10 @@ pub(crate) struct BudgetTracker {
     evicted: Evicted,
     /// The value of `evicted` when evictions were last reported.
     reported: Evicted,
-    /// Whether something has been evicted from within the current key's state, and that loss has
-    /// yet to be reported.
+    /// Whether part of the current key's state has been evicted, and that is not yet reported.
     #[serde(skip)]
     has_lost_part: bool,
-    /// Whether `@limit(keys)` has caused an eviction within a key, as of a row or a group, since
-    /// the last check.
+    /// Whether `@limit(keys)` has evicted a row or a group within a key since the last check.
     #[serde(skip)]
     pub(crate) has_reached_cap: bool,
 }
@@ -159,7 +157,7 @@ impl BudgetTracker {
         self.check_soon();
     }
 
-    /// Counts rows, values or partitions that have been evicted from within the current key.
+    /// Counts the rows, values or `partition by` partitions evicted from within the current key.
     pub(crate) fn count_evicted_parts(&mut self, parts: usize) {
         self.count_evicted_keys(parts);
         (self.has_lost_part, self.has_reached_cap) = (true, true);

@@ -11,13 +11,13 @@ use crate::collections::row_bytes;
 /// The most events that evidence shows.
 pub(crate) const MAX_READINGS: usize = 32;
 
-/// The size limit for the conditions, and separately for the readings.
+/// The most bytes that a match's evidence spends on conditions, and likewise on readings.
 const MAX_BYTES: usize = 4 << 10;
 /// The most values shown for one condition or reading.
 const MAX_VALUES: usize = 24;
 const MAX_TEXT_BYTES: usize = 128;
 /// The most items that are shown from a list value.
-const MAX_ITEMS: usize = 8;
+const MAX_LIST_ITEMS: usize = 8;
 
 /// The conditions and events behind a result, cut down to about 8 KiB.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -52,8 +52,7 @@ pub struct EvidenceCondition {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct EvidenceReading {
-    /// The event's type. If the rule gives the event a tag, such as `a` in `a=Door`, the tag comes
-    /// first.
+    /// The event's type, preceded by the event's tag (such as `a` in `a=Door`) if it has one.
     pub source: String,
     /// When the rule got the event, if that is known.
     pub time: Option<Timestamp>,
@@ -121,8 +120,8 @@ fn shortened(value: &Value) -> Value {
             format!("{}…", &text[..text.floor_char_boundary(MAX_TEXT_BYTES)]).as_str().into()
         }
         (_, Some(items)) => {
-            let more = (items.len() > MAX_ITEMS).then(|| "…".into());
-            Vec::from_iter(items.iter().take(MAX_ITEMS).map(shortened).chain(more)).into()
+            let more = (items.len() > MAX_LIST_ITEMS).then(|| "…".into());
+            Vec::from_iter(items.iter().take(MAX_LIST_ITEMS).map(shortened).chain(more)).into()
         }
         _ => value.clone(),
     }

@@ -9,14 +9,14 @@ use crate::collections::Key;
 pub(crate) enum StoreMutation {
     /// Removes and adds rows directly.
     Edit(StoreEdit),
-    /// Adds a row for `insert into`. The type is the event type of the row.
+    /// Adds a row, of the given event type, for `insert into`.
     Insert(StoreEdit, EventType),
     /// Adds a row to a table. If a row with its primary key exists, only the columns at the given
     /// positions are updated.
     Upsert(StoreEdit, Vec<usize>),
     /// Begins a context partition. The flag says whether the partition gets the current event.
     Begin(StoreEdit, bool),
-    /// Ends a context partition. The values are the fields of the event that ends it.
+    /// Ends a context partition. The `Vec` has the fields of the event that ends it.
     End(StoreEdit, Vec<Value>),
 }
 

@@ -1,4 +1,4 @@
-//! What the engine reports.
+//! The output of an engine: matches, the progress of attempts, verdicts, evictions and faults.
 
 use portent_alarm::Verdict;
 use portent_event::{Timestamp, Value};
@@ -19,8 +19,7 @@ pub enum Output<'a> {
     Advance(Advance<'a>),
     /// An attempt ended.
     Outcome(Outcome<'a>),
-    /// For the forecaster: a window or threshold rule has tested its condition, and came this close
-    /// to firing.
+    /// For the forecaster: how close a window or threshold rule came to firing in one evaluation.
     Margins(Margins<'a>),
     /// For the forecaster: a window or threshold rule has produced a result.
     Firing {
@@ -29,14 +28,12 @@ pub enum Output<'a> {
         /// A hash of the key and the group that the result is for, as in [`Margins::series`].
         series: u64,
     },
-    /// An event has shown whether the alarm condition of a [watched](crate::Engine::watch) rule
-    /// holds.
+    /// An event has shown whether a [watched](crate::Engine::watch) rule's alarm condition holds.
     Verdict(ConditionVerdict<'a>),
     /// State that alarms may depend on has been evicted. Needs
     /// [verdicts](crate::Options::verdicts).
     Loss(Loss<'a>),
-    /// A copy of an event, to be forwarded to the rules that read predictions, which run in another
-    /// engine.
+    /// A copy of an event, to forward to the engine that runs the rules which read predictions.
     Tap(Row<'a>),
     /// A rule reached a limit of its budget, and has evicted keys or attempts.
     Eviction {
@@ -45,8 +42,7 @@ pub enum Output<'a> {
         /// What the rule has just evicted.
         evicted: Evicted,
     },
-    /// A rule has exceeded a limit, and has dropped state that may still matter in order to avoid
-    /// being suspended.
+    /// To avoid being suspended, a rule over its limit has dropped state that may still matter.
     Shortage {
         /// The rule's number in its program.
         rule: usize,
@@ -138,13 +134,11 @@ pub struct Margins<'a> {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct ConditionVerdict<'a> {
-    /// The row that the rule would give, with null in all columns but those that identify the
-    /// alarm.
+    /// A result row in which all columns are null, except those that identify the alarm.
     pub row: Row<'a>,
     /// Whether the condition holds.
     pub verdict: Verdict,
-    /// The index, among the rule's [criteria](portent_plan::Criterion), of the one that gave this
-    /// verdict.
+    /// The index of the [criterion](portent_plan::Criterion) that gave this verdict, in its rule.
     pub(crate) criterion: usize,
     /// A hash of the key, the group and the sensor, which identifies the series that was judged.
     pub(crate) series: u64,
@@ -159,8 +153,7 @@ pub struct Loss<'a> {
     pub row: Row<'a>,
     /// For each column of `row`, whether the evicted key determines its value.
     pub(crate) known: &'a [bool],
-    /// The entity whose event created the key, if the engine [tracks](crate::Engine::track_openers)
-    /// that.
+    /// The entity whose event created the key, if that is [tracked](crate::Engine::track_openers).
     pub(crate) opener: Option<&'a Value>,
     /// Whether all the state behind the identified alarms is gone, so that they must be closed.
     pub(crate) closes_alarms: bool,

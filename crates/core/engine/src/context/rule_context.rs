@@ -22,8 +22,7 @@ pub(crate) struct RuleContext<'a> {
     pub(crate) derived: &'a mut Batch,
     /// The sequence number of the record that is being processed.
     pub(crate) record: u64,
-    /// Whether the clock is advancing through an outage, during which a lack of events proves
-    /// nothing.
+    /// Whether the clock is advancing through an outage, when a lack of events proves nothing.
     pub(crate) in_outage: bool,
     /// Read access to the stores. `None` in a program without stores.
     pub(crate) stores: Option<&'a StoreView<'a>>,

@@ -22,8 +22,7 @@ pub struct RuleUsage {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Evicted {
-    /// How many keys were evicted. Groups, rows and values that were evicted within a key count
-    /// too.
+    /// How many keys were evicted, plus the groups, rows and values evicted within keys.
     pub keys: u64,
     /// How many open attempts were evicted, including those of evicted keys.
     pub attempts: u64,
@@ -51,27 +50,20 @@ pub struct Suspension {
 #[non_exhaustive]
 #[expect(missing_docs, reason = "the names say it")]
 pub enum ExceededLimit {
-    State {
-        mebibytes: usize,
-    },
-    Work {
-        steps_per_event: u64,
-    },
+    /// The limit on the size of the rule's state.
+    State { mebibytes: usize },
+    /// The limit on the rule's work steps.
+    Work { steps_per_event: u64 },
     /// A pattern's operators started one another recursively, beyond the depth limit.
     Depth,
-    Output {
-        mebibytes: usize,
-    },
+    /// The limit on the rule's output for one input message.
+    Output { mebibytes: usize },
     /// The limit on the state that a partition's rules hold together.
-    Room {
-        kibibytes: usize,
-    },
-    Keys {
-        count: usize,
-    },
-    Attempts {
-        count: usize,
-    },
+    Room { kibibytes: usize },
+    /// The limit on the rule's number of keys.
+    Keys { count: usize },
+    /// The limit on the rule's number of open attempts.
+    Attempts { count: usize },
 }
 
 impl fmt::Display for Suspension {

@@ -19,7 +19,7 @@ use crate::operator::window::operator::WindowAlgorithm;
 use crate::rule::{KeyState, Keys};
 
 /// The most events that rules may derive, with `insert into`, in one round of processing derived
-/// events. More are taken for an endless loop.
+/// events. Exceeding it is treated as an endless loop.
 const MAX_GENERATION_EVENTS: usize = 2_000_000;
 
 /// A set of rules with their state.
@@ -101,8 +101,8 @@ impl Engine {
         self.scheduler.rules[rule].keys.state.budget.usage()
     }
 
-    /// The algorithms that a rule's present keys run on. They are those of its [physical
-    /// plan](crate::PhysicalPlan), except for keys that were restored or have outgrown it.
+    /// The algorithms that a rule's current keys run on. These are the ones in its [physical
+    /// plan](crate::PhysicalPlan), unless a key was restored with another or has outgrown its own.
     pub fn algorithms_in_use(&self, rule: usize) -> BTreeSet<(MatchAlgorithm, WindowAlgorithm)> {
         let Keys { state, pipeline, .. } = &self.scheduler.rules[rule].keys;
         let algorithms =
@@ -110,7 +110,7 @@ impl Engine {
         state.keys.slots().map(|slot| algorithms(&state.keys[slot])).collect()
     }
 
-    /// Restarts the suspended rules with no state, and applies each rule's current budget.
+    /// Restarts each suspended rule from an empty state, and applies each rule's current budget.
     pub fn resume(&mut self) {
         for rule in &mut self.scheduler.rules {
             rule.keys.state.budget.reset(&rule.limits.budget);
@@ -118,9 +118,9 @@ impl Engine {
         self.start_rules();
     }
 
-    /// Sets the rules that output a [verdict](Output::Verdict) on their alarm's condition for each
-    /// event. Any other rule joins them at its next match. This needs [`Options::verdicts`], and
-    /// the set is not saved in a checkpoint.
+    /// Sets the *watched* rules, which output a [verdict](Output::Verdict) on their alarm's
+    /// condition for each event. Any other rule becomes watched at its next match. This needs
+    /// [`Options::verdicts`], and the set is not saved in a checkpoint.
     #[inline]
     pub fn watch(&mut self, rules: impl IntoIterator<Item = usize>) {
         self.scheduler.shared.watched.0.clear();
@@ -143,7 +143,7 @@ impl Engine {
         self.in_outage = was_in_outage;
     }
 
-    /// From now on no rule matches for lack of events, as the input is known to be incomplete.
+    /// Declares that events may be missing from now on, so that no rule matches on their absence.
     pub fn expect_gaps(&mut self) {
         self.in_outage = true;
     }
@@ -155,8 +155,7 @@ impl Engine {
         }
     }
 
-    /// Moves the clock to a record's time, and fires the timers on the way. Returns the clock's
-    /// time.
+    /// Moves the clock to a record's time, firing timers on the way. Returns the clock's time.
     #[inline(always)]
     pub(super) fn advance(&mut self, record: Record<'_>, sink: Sink) -> Timestamp {
         self.scheduler.shared.records += 1;

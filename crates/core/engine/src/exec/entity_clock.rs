@@ -60,8 +60,7 @@ impl EntityClock {
 /// The caller numbers the entities densely from 0, and passes that number as `clock`. Every rule
 /// must be local to an entity, and all of an entity's events must run on its clock.
 impl Engine {
-    /// Runs `work` with the engine on one entity's clock. `work` must not move the time past
-    /// `until`.
+    /// Runs `work` with the engine on one entity's clock, which it must not move past `until`.
     #[inline]
     pub fn with_entity_clock(
         &mut self,
@@ -102,8 +101,8 @@ impl Engine {
         }
     }
 
-    /// Declares that the next event is the entity's `ordinal`th with the same time, counting from
-    /// 1. This keeps attempt ids distinct. Call it within [`Self::with_entity_clock`].
+    /// Declares that the next event is number `ordinal` (from 1) among the entity's events with the
+    /// same time. This keeps attempt ids distinct. Call it within [`Self::with_entity_clock`].
     #[inline]
     pub fn set_event_ordinal(&mut self, ordinal: u32) {
         self.ordinal = ordinal;

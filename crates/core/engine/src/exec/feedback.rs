@@ -3,8 +3,8 @@
 //! An *item* is a derived event or a row for a named window. The items that one record produces are
 //! the first *generation*, the items that those produce are the second, and so on.
 
-/// The items of this many first generations are not counted, since an ordinary chain of rules may
-/// be this long. More generations suggest a loop.
+/// How many generations pass before items count towards [`MAX_FEEDBACK_ITEMS`]. An ordinary chain
+/// of rules may be this long, while more generations suggest a loop.
 const FREE_GENERATIONS: usize = 16;
 
 /// The most items that all generations after the first [`FREE_GENERATIONS`] may have together.

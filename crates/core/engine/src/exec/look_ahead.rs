@@ -15,8 +15,7 @@ pub(super) struct LookAhead {
     pub(super) by_type: SelectionsByType,
     /// The chunk's hits, ordered by event and then by rule.
     pub(super) hits: Vec<Hit>,
-    /// How many of `hits` [`Engine::handle_prepared`](crate::Engine::handle_prepared) has delivered
-    /// or skipped.
+    /// How many of `hits` have been delivered or skipped by `Engine::handle_prepared`.
     pub(super) consumed: usize,
     /// A reused buffer for the hits while they are sorted.
     unsorted: Vec<Hit>,
@@ -37,8 +36,7 @@ impl LookAhead {
         for same_input in self.hits.chunk_by(|a, b| (a.rule, a.input) == (b.rule, b.input)) {
             hash_keys(&rules[same_input[0].rule], same_input, chunk, &mut self.hashes);
         }
-        // Look up all the keys in one tight loop, so that the processor overlaps their cache
-        // misses.
+        // Look up all keys in one tight loop, so that the processor overlaps their cache misses.
         for (hit, hash) in self.hits.iter_mut().zip(&self.hashes) {
             hit.slot_hint = slot_hint(&rules[hit.rule].keys, *hash);
         }
@@ -96,7 +94,7 @@ fn hash_keys(rule: &Rule, hits: &[Hit], chunk: &Chunk, hashes: &mut Vec<u64>) {
     }
 }
 
-/// The slot that most likely has the key with this hash, which is also prefetched.
+/// Finds and prefetches the slot that most likely holds the key with this hash.
 #[inline(always)]
 fn slot_hint(keys: &Keys, hash: u64) -> u32 {
     if keys.is_keyed {

@@ -15,7 +15,7 @@ use crate::collections::row_bytes;
 use crate::context::{Advance, ExceededLimit, Margins, Output, Row, Sink};
 use crate::rule::Rule;
 
-/// The approximate bytes that a result takes in a service, besides its values.
+/// The approximate memory that a service needs to hold one result, besides the result's values.
 const RESULT_BYTES: usize = 512;
 /// The approximate bytes that each condition or reading in a result's evidence adds.
 const EVIDENCE_ITEM_BYTES: usize = 128;
@@ -32,16 +32,15 @@ const MIN_BUDGET_DIVISOR: usize = 64;
 /// Enforces `@limit(output_mib)` on the rules of one engine.
 pub struct OutputBudget {
     rules: Vec<RuleOutput>,
-    /// The number of records so far.
+    /// How many records the engine has processed under this budget.
     records: usize,
     /// The value of `records` when the current message began.
     records_before_message: usize,
-    /// The bytes counted in the current message, for all rules.
+    /// The bytes of all rules' output that count against their budgets in the current message.
     bytes: usize,
     /// Whether any rule has a debt.
     has_debts: bool,
-    /// The numbers of the rules that have exceeded their budgets, each with the entity to blame if
-    /// there is one.
+    /// The numbers of the rules that are over budget, each with the entity to blame, if any.
     overruns: BTreeSet<(usize, Option<Value>)>,
 }
 
@@ -53,9 +52,9 @@ struct RuleOutput {
     entity_part: Option<usize>,
     /// The number of the last record for which the rule gave results, and their size in bytes.
     latest: (usize, usize),
-    /// The bytes counted in the current message.
+    /// The bytes of the rule's output that count against its budget in the current message.
     bytes: usize,
-    /// The bytes counted in the current message for each entity.
+    /// For each entity, the bytes of its output that count in the current message.
     by_entity: BTreeMap<Value, usize>,
     /// The bytes from earlier messages that have yet to be paid off.
     debt: usize,

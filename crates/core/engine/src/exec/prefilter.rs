@@ -9,7 +9,7 @@ use crate::operator::report::criterion::EventCriterion;
 /// Tells whether an event could affect any rule of a program, without running an engine.
 pub struct Prefilter {
     index: FilterIndex,
-    /// The tests of alarm conditions that also apply to events which fail their rule's filter.
+    /// The tests of alarm conditions that run even on events which fail their rule's filter.
     criteria: Vec<EventCriterion>,
     /// A reused buffer for the filters that an event passes.
     hits: Vec<Hit>,

@@ -6,8 +6,8 @@ use crate::context::{ExceededLimit, Output, RuleContext, Sink, Suspension};
 use crate::operator::matching::MatchState;
 use crate::rule::{KeyState, Keys, ONLY_SLOT, Owners, Rule};
 
-/// Whether `used` is over five sixths of `limit`. This is a little below seven eighths, at which
-/// the matcher service makes rules evict state.
+/// Whether `used` is over 5/6 of `limit`. This gives warning a little before 7/8, the point at
+/// which the matcher service makes rules evict state.
 fn is_near(used: usize, limit: usize) -> bool {
     used > limit / 6 * 5
 }

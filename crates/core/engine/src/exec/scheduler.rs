@@ -19,13 +19,13 @@ pub(crate) struct Scheduler {
     pub(crate) rules: Vec<Rule>,
     /// For each rule, when to wake it: at its first timer, or earlier.
     pub(crate) timers: Timers,
-    pub(super) shared: Shared,
+    pub(super) shared: SharedContext,
     pub(super) stores: StoreGraph,
 }
 
 /// The parts of a [`RuleContext`] that outlast one rule's run.
 #[derive(Default)]
-pub(super) struct Shared {
+pub(super) struct SharedContext {
     /// The events from `insert into` that wait to be processed.
     pub(super) derived: Batch,
     pub(super) watched: WatchedRules,
@@ -35,8 +35,8 @@ pub(super) struct Shared {
     pub(super) records: u64,
 }
 
-/// What makes rules run: one event, or the timers of one instant. See [`RuleContext`] for the
-/// fields.
+/// What makes rules run: one event, or the timers of one instant. The fields without comments are
+/// copied to the [`RuleContext`] of each rule that runs, and are described there.
 pub(super) struct Trigger<'a> {
     pub(super) now: Timestamp,
     pub(super) until: Timestamp,
@@ -54,7 +54,7 @@ impl<'a> Trigger<'a> {
     }
 }
 
-impl Shared {
+impl SharedContext {
     #[inline(always)]
     fn context<'a>(
         &'a mut self,
@@ -84,7 +84,7 @@ impl Scheduler {
         Self {
             rules: rules.collect(),
             timers: Timers::default(),
-            shared: Shared::default(),
+            shared: SharedContext::default(),
             stores: StoreGraph::new(program),
         }
     }
@@ -215,8 +215,7 @@ impl Scheduler {
         }
     }
 
-    /// Tells the readers of stores about the deferred changes, once every rule has processed the
-    /// event or its timers.
+    /// Passes deferred store changes to their readers, after all rules have handled the trigger.
     #[inline(always)]
     pub(super) fn finish(&mut self, trigger: &mut Trigger) {
         if !self.stores.is_empty() {

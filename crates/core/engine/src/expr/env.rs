@@ -1,4 +1,4 @@
-//! The inputs of an expression.
+//! [`Env`], which holds everything that an expression can read while it is evaluated.
 
 use std::collections::VecDeque;
 
@@ -20,8 +20,7 @@ pub(crate) struct Env<'a> {
     /// The `group by` values of the current group.
     pub(crate) group_key: &'a [Value],
     pub(crate) accumulators: Accumulators<'a>,
-    /// The window's rows, which `prev` reads. `None` for a row that is leaving, whose `prev` is
-    /// null.
+    /// The window's rows, which `prev` reads. `None` for a leaving row, whose `prev` is null.
     pub(crate) history: Option<&'a WindowHistory<'a>>,
     /// Read access to the stores. `None` in a program without stores.
     pub(crate) stores: Option<&'a StoreView<'a>>,
@@ -46,8 +45,7 @@ impl<'a> WindowHistory<'a> {
         self.rows.len()
     }
 
-    /// The row at index `age`, where 0 is the newest row or, in a sort window, the first in sort
-    /// order.
+    /// The row at index `age`, counted from the newest or, in a sort window, in sort order.
     pub(crate) fn get(&self, age: usize) -> Option<&'a WindowRow> {
         self.rows.get(match self.ranking {
             Some(ranking) => position_of_row(self.rows, ranking.get(age)?.1)?,

@@ -1,4 +1,4 @@
-//! Boolean expressions.
+//! Compiles boolean expressions, with SQL's three-valued logic (true, false or null).
 
 use portent_event::{Type, Value};
 use portent_plan::{Bitwise, Comparison, Expr, Op, three_valued};
@@ -38,8 +38,7 @@ impl Predicate {
         }
     }
 
-    /// Compiles a condition for which null and false mean the same, which simplifies `and` and
-    /// `or`.
+    /// Compiles a condition in which null may be treated as false, which speeds up `and` and `or`.
     fn two_valued(expr: &Expr) -> Self {
         match expr.op {
             Op::And | Op::Bitwise(Bitwise::And) if let Some(all) = Self::of_all(&expr.args) => all,

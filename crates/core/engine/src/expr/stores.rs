@@ -27,8 +27,7 @@ pub(crate) trait StoreSource {
 pub(crate) struct StoreAllowance {
     /// How many more rows the rule may scan.
     pub(crate) rows: Cell<usize>,
-    /// How many more bytes of joined rows the rule may build. `None` once it has exceeded this
-    /// limit.
+    /// How many more bytes of joined rows the rule may build. `None` once that is exceeded.
     pub(crate) bytes: Cell<Option<usize>>,
 }
 

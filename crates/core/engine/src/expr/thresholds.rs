@@ -95,7 +95,7 @@ impl Threshold {
     /// If this is a lower bound on a standard deviation, returns the accumulator's index and a
     /// variance just below the square of the bound.
     fn as_variance_bound(&self) -> Option<(usize, f64)> {
-        /// Lowers the variance slightly, so that rounding cannot rule out a true match.
+        /// The factor that lowers the variance slightly, so that rounding rules out no true match.
         const ROUNDING: f64 = 1.0 - 1e-9;
         let Aggregate(accumulator, function) = self.aggregate;
         let is_deviation = function == AggregateFunction::StdDev && self.subtracted.is_none();

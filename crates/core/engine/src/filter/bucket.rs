@@ -43,7 +43,7 @@ pub(super) struct Filter {
     hit: Hit,
     /// The conditions that compare one field with constants.
     fields: SmallVec<[FieldPredicate; 1]>,
-    /// The conjunction of the other conditions, if there are any.
+    /// The conjunction of the conditions that are not in `fields`, if there are any.
     rest: Option<Predicate>,
 }
 
@@ -96,8 +96,8 @@ impl Bucket {
         let mut bucket = Self::default();
         let many = filters.len() > MAX_UNINDEXED;
         for (hit, conditions) in filters {
-            // The bound stays among the filter's conditions, so the index need not be exact about
-            // `>` versus `>=`, or about rounding.
+            // The filter still tests the bound as one of its conditions, so the index need not be
+            // exact about `>` versus `>=`, or about rounding.
             let bound = conditions.iter().copied().find_map(bound).filter(|_| many);
             let filter = Filter::new(hit, conditions);
             let Some((slot, sign, bound)) = bound else {
@@ -123,7 +123,7 @@ impl Bucket {
         self.offer_bounded(row, now, at, hits);
     }
 
-    /// As [`Self::offer`], for only the filters that are indexed by a bound.
+    /// Like [`Self::offer`], but tests only the filters that are indexed by a numeric bound.
     #[inline(always)]
     pub(super) fn offer_bounded(
         &self,

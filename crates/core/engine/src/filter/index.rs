@@ -24,9 +24,9 @@ struct TypeIndex {
 
 /// A hash table of the filters that compare the same set of fields with constants.
 struct EqualityIndex {
-    /// The positions of those fields in the event.
+    /// The positions in the event of the fields that the filters compare.
     slots: Vec<usize>,
-    /// The filters, by the values that they require in those fields.
+    /// The filters, keyed by the constants that they require the compared fields to equal.
     buckets: Keyed<Bucket>,
 }
 

@@ -55,8 +55,8 @@ impl ConditionOperator {
                 cx.rows.recycle(std::mem::replace(&mut attempt.row, row));
                 return self.report(open, cx);
             }
-            // Restart the attempt only if the rule has no time limit and the event fits the step
-            // that opened the attempt.
+            // The event takes no further step. Restart the attempt from it only if the rule has no
+            // time limit and the event fits the step that opened the attempt.
             if self.within.is_some() || offered & 1 << attempt.opened_by == 0 {
                 return;
             }

@@ -69,7 +69,7 @@ pub(crate) struct KeyContext<'a> {
     pub(crate) scratch: &'a mut Scratch,
 }
 
-/// Buffers that a match operator reuses from one key to the next.
+/// Buffers that a match operator reuses for all keys, to avoid allocating.
 #[derive(Default)]
 pub(crate) struct Scratch {
     /// The steps that the current event satisfies.

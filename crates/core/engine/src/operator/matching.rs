@@ -21,7 +21,7 @@ use crate::collections::prefetch;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum MatchAlgorithm {
-    /// Each event is a row.
+    /// Each event is passed on unchanged as a row.
     Passthrough,
     /// A sequence of steps, with a short list of attempts for each key. A key that has more than 32
     /// attempts changes to a [tree](Self::PatternTree).
@@ -193,8 +193,7 @@ impl MatchOperator {
         pattern.evict(state, attempt, cx)
     }
 
-    /// Whether the state equals that of a key that has just started, so that the key can be
-    /// dropped.
+    /// Whether the state equals that of a newly started key, so that the key can be dropped.
     #[inline]
     pub(crate) fn is_idle(&self, state: &MatchState) -> bool {
         match (self, state) {

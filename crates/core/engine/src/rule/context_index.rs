@@ -18,9 +18,9 @@ pub(crate) struct ContextIndex(Vec<Option<InputIndex>>);
 
 /// One input's index, built from equalities such as `k = context.a.k`.
 struct InputIndex {
-    /// The side of each equality that reads the event, such as `k`.
+    /// For each equality, its operand that reads the event, such as `k`.
     of_event: Vec<CompiledExpr>,
-    /// The side of each equality that reads the context partition, such as `context.a.k`.
+    /// For each equality, its operand that reads the context partition, such as `context.a.k`.
     of_partition: Vec<CompiledExpr>,
     /// Maps values of `of_partition` to the slots of the context partitions that have those values.
     slots: HashMap<Key, BTreeSet<usize>>,

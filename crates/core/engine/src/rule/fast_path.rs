@@ -51,8 +51,7 @@ pub(super) struct FastPath<'r> {
 /// The operators that have a fast path.
 enum FastOperator<'r> {
     Sliding(&'r SlidingAggregate, &'r mut Projection),
-    /// A `match_recognize` that runs as a bit-set NFA, with a buffer for the values that `prev`
-    /// reads.
+    /// A `match_recognize` that runs as a bit-set NFA, with a buffer for the values of `prev`.
     Bitset(&'r BitsetNfa, &'r mut Vec<Value>),
 }
 

@@ -15,8 +15,8 @@ use crate::operator::matching::{MatchOperator, MatchState};
 use crate::operator::pattern::tree::NodeHandle;
 use crate::operator::report::loss::LossScope;
 
-/// A function that gives the amount that the key in a slot counts towards a limit: its bytes, its
-/// attempts, or simply 1.
+/// A function that gives how much the key in a slot counts towards a limit: its bytes, its number
+/// of attempts, or simply 1.
 pub(super) type Measure = fn(&Keys, usize) -> usize;
 
 /// The slot of the single state of a rule that has no key.
@@ -46,8 +46,8 @@ impl Keys {
     pub(super) fn new(plan: &plan::Rule, pipeline: Pipeline) -> Self {
         let is_per_key = matches!(plan.placement, Placement::PerKey(_));
         let in_context = plan.stores.context.is_some();
-        // A store gives an event that has no key to every existing key, so it must keep even its
-        // empty keys.
+        // A store passes an event that has no key to every existing key. It must therefore keep
+        // even its empty keys, or they would miss such events.
         let takes_broadcasts =
             plan.stores.own.is_some() && plan.inputs.iter().any(|it| it.key.is_none());
         Self {
@@ -57,7 +57,7 @@ impl Keys {
             is_keyed: is_per_key || in_context,
             context: in_context.then(|| Box::new(ContextIndex::new(&plan.inputs))),
             max_keys: match plan.matching {
-                // Keys are context partitions here, and the context's own store caps their number.
+                // In a context, each key is a context partition, and the context caps their number.
                 _ if in_context => usize::MAX,
                 // Each key of a `CONDITION` rule holds one attempt, so the limits on keys and on
                 // attempts both apply.
@@ -93,8 +93,7 @@ impl Keys {
         bytes
     }
 
-    /// The entity that holds more than its fair share, if any, with the sum of `measure` over its
-    /// keys.
+    /// The entity that exceeds its share, if any, with the sum of `measure` over its keys.
     pub(crate) fn over_share(&self, measure: Measure) -> Option<(Value, usize)> {
         self.owners.over_share(&self.state.keys, |slot| measure(self, slot))
     }

@@ -20,14 +20,12 @@ pub(crate) struct Limits {
     /// The rule's number in the program.
     rule: usize,
     pub(crate) budget: Budget,
-    /// A limit on the rule's state that applies whatever its budget says, so that the state fits in
-    /// a checkpoint.
+    /// A cap on the rule's state, whatever its budget, so that the state fits in a checkpoint.
     pub(crate) room_bytes: Option<usize>,
     /// Whether the rule uses stores. If so, an entity must be evicted from all such rules together,
     /// or a join would outlive its inputs.
     pub(crate) uses_stores: bool,
-    /// An entity that the scheduler must evict from all rules that use stores, after the current
-    /// event.
+    /// An entity that the scheduler must evict from all rules with stores, after this event.
     pub(crate) pending_eviction: Option<Value>,
 }
 
@@ -42,8 +40,7 @@ impl Limits {
         }
     }
 
-    /// Applies every limit: evicts keys and attempts beyond the caps, then checks state size and
-    /// work.
+    /// Evicts keys and attempts beyond their limits, then enforces the limits on size and work.
     #[cold]
     #[inline(never)]
     pub(super) fn enforce(&mut self, keys: &mut Keys, cx: &mut RuleContext) {
@@ -144,8 +141,8 @@ impl Limits {
         limit: ExceededLimit,
         cx: &mut RuleContext,
     ) {
-        // As entities come and go, their keys eventually fill any room. That should not suspend the
-        // rule, so the least recently used keys of any entity may be evicted.
+        // As entities come and go, their keys eventually fill the room (the shared memory limit).
+        // Rather than suspend the rule for that, evict the least recently used keys of any entity.
         let may_evict_any =
             matches!(limit, ExceededLimit::Room { .. }) && keys.is_keyed && !self.uses_stores;
         let mut bytes = keys.estimate_size();
@@ -263,8 +260,8 @@ impl Limits {
         }
     }
 
-    /// Reports that the limit on keys or attempts was reached. Does nothing unless an alarm depends
-    /// on the rule, and so may be missed.
+    /// Reports that the limit on keys or attempts was reached. It does so only if an alarm depends
+    /// on the rule, since the eviction may make that alarm be missed.
     fn report_cap(&self, keys: &Keys, limit: ExceededLimit, cx: &mut RuleContext) {
         if keys.pipeline.window.projection.losses.is_some() {
             self.report_shortage(None, limit, cx);

@@ -91,7 +91,7 @@ impl Rule {
         StoreReader(&self.keys)
     }
 
-    /// Access for applying changes of stores and contexts to this rule.
+    /// A handle through which the scheduler applies store and context changes to this rule.
     pub(crate) fn writer(&mut self) -> StoreWriter<'_> {
         StoreWriter { keys: &mut self.keys, limits: &mut self.limits }
     }

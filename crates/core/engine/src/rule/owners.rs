@@ -71,7 +71,7 @@ impl Owners {
             return None;
         }
         let mut totals = HashMap::<Option<&Value>, usize>::new();
-        // A key whose opener is not known counts as an entity of its own.
+        // A key with no known owner is counted separately, as if it were an entity by itself.
         let mut unowned = Vec::new();
         for slot in keys.slots() {
             match self.key_part().map(|part| &keys.key(slot)[part]).or(self.opener(slot)) {

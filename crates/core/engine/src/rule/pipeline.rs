@@ -29,8 +29,7 @@ pub(crate) struct Pipeline {
     /// window began to fill. The fast path omits the report, which is safe because it never
     /// processes a key's first event.
     arrivals: Option<Box<CriterionEvaluator>>,
-    /// Whether attempts report each step that they take, and how they end. The forecaster needs
-    /// this *progress*.
+    /// Whether attempts report their progress (each step, and how they end) to the forecaster.
     follows_attempts: bool,
     max_attempts: usize,
     rows: RowPool,

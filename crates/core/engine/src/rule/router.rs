@@ -17,8 +17,8 @@ pub(crate) struct Router {
     /// For each input, the conditions that the filter index cannot test, as they read a store or
     /// the context partition.
     guards: Vec<Option<Predicate>>,
-    /// The filter conditions whose outcome is forecast, if any. The filter index skips these
-    /// conditions, so the router tests them.
+    /// The filter conditions whose margins are reported to the forecaster, if any. The filter index
+    /// skips these conditions, so the router tests them.
     measured_filter: Option<Box<MeasuredFilter>>,
     /// A buffer for the slots that one event goes to, each with the steps that it may take there.
     targets: Vec<(usize, StepSet)>,
@@ -40,7 +40,7 @@ impl Router {
         self.inputs[input].key.as_deref()
     }
 
-    /// Whether the event in `env` meets the input's entry in `guards`.
+    /// Whether the event in `env` meets the input's guard (a condition on a store or a context).
     pub(crate) fn passes_guard(&self, input: usize, env: &Env) -> bool {
         passes(&self.guards[input], env)
     }
@@ -70,8 +70,8 @@ impl Router {
         slot.is_some_and(|slot| self.deliver(keys, slot, event, steps, cx))
     }
 
-    /// Routes an event for a rule whose filter conditions are forecast. The filter index does not
-    /// test those conditions, so they are tested here first.
+    /// Routes an event for a rule whose filter's margins are reported to the forecaster. The filter
+    /// index does not test the measured conditions, so they are tested here first.
     #[inline(never)]
     fn route_measured(
         &mut self,

@@ -92,7 +92,8 @@ impl Scheduler {
             let StoreKind::Context(context) = kind else { continue };
             let ContextSpec { restarts, is_keyed, start_slot, .. } = *context;
             // As in Esper, the event that ends a partition may also begin the next one only if a
-            // rule inside the context reads that event. Otherwise, record the partition in `ended`.
+            // rule inside the context reads that event. Otherwise, adding the partition to `ended`
+            // stops this event from beginning it again.
             let is_read = |hit: &Hit| members.contains(&hit.rule) && Some(hit.rule) != *terminator;
             if !trigger.hits.is_empty()
                 && (restarts || start_slot > 0)
@@ -108,8 +109,7 @@ impl Scheduler {
         begun.into_iter().for_each(|(_, key)| self.begin_partition(id, key, trigger));
     }
 
-    /// Makes a non-overlapping context wait for its start condition again, after its partition has
-    /// ended.
+    /// Makes a non-overlapping context whose partition has ended await its start condition again.
     fn restart(&mut self, id: usize, outer: Key, trigger: &mut Trigger) {
         for starter in self.stores.nodes[id].feeders.clone() {
             self.run(starter, trigger, |rule, cx| {

@@ -35,8 +35,7 @@ pub(crate) struct StoreGraph {
     pub(super) ended: HashSet<PartitionId>,
     /// The fields of the event that is ending a context partition.
     pub(crate) ending: Vec<Value>,
-    /// The numbers of the rules that have asked for an entity to be evicted from every rule that
-    /// uses stores.
+    /// The numbers of the rules that have asked to evict an entity from all rules with stores.
     pub(crate) evicting: BTreeSet<usize>,
 }
 
@@ -47,12 +46,12 @@ pub(super) type PartitionId = (usize, Key, Key);
 /// One store, with the numbers of the rules that use it.
 #[derive(Clone)]
 pub(super) struct StoreNode {
-    /// The number of the rule that holds the store's rows. `usize::MAX` if the store is in another
-    /// engine.
+    /// The number of the rule that holds the store's rows, or `usize::MAX` if in another engine.
     pub(super) rule: usize,
     pub(super) kind: StoreKind,
     /// For a named window, the event type under which each new row is also sent to other rules.
     pub(super) event_type: Option<EventType>,
+    /// The numbers of the rules that read the store.
     pub(super) readers: Vec<usize>,
     /// The rule numbers of the joins that run when the store changes.
     pub(super) joins: Vec<usize>,

@@ -75,8 +75,7 @@ impl Scheduler {
         }
     }
 
-    /// Runs the join with this rule number on the published changes in its stores, for each
-    /// affected key.
+    /// Runs join rule `number` on the published changes in its stores, for each affected key.
     pub(super) fn run_join(&mut self, number: usize, trigger: &mut Trigger) {
         let rule = &self.rules[number];
         let Some(join) = rule.join() else { return };

@@ -46,10 +46,11 @@ pub(crate) struct Join {
 /// One of the stores that are joined.
 struct Side {
     store: StoreRef,
-    /// Whether a change in this store makes the join run.
+    /// Whether a change in this side's store triggers the join. If not, the side is only searched.
     drives: bool,
     /// In an outer join, whether every result must have a row from this side.
     is_required: bool,
+    /// The condition that a stored row must meet to be joined.
     filter: Option<Predicate>,
     /// The fields that are copied from this side's row into the joined row.
     bindings: Vec<Binding>,
@@ -59,11 +60,13 @@ struct Side {
 struct Probe {
     /// The index of the side that is searched.
     side: usize,
-    /// The number of the hash index to use in that side's store.
+    /// The number of the hash index to use in the searched side's store.
     index: usize,
+    /// The expressions that compute the key to look up, from the row joined so far.
     key: Vec<CompiledExpr>,
     /// For each part of `key`, whether a null matches a stored null.
     finds_null: Vec<bool>,
+    /// The remaining join condition, tested after each found row is added to the joined row.
     condition: Option<Predicate>,
 }
 
@@ -135,7 +138,7 @@ impl Join {
         Search { join: self, env, stores: env.stores.expect("a join has stores"), version }
     }
 
-    /// A joined row with no side filled in.
+    /// An empty joined row: all its values are null, and all its ids 0.
     fn fresh(&self) -> Joined {
         Joined { ids: SmallVec::from_elem(0, self.sides.len()), row: vec![Value::Null; self.width] }
     }
@@ -181,7 +184,7 @@ impl Search<'_> {
         if self.stores.allowance.is_exhausted() { T::default() } else { found }
     }
 
-    /// The joined rows that the stores' changes add if `entering`, or else remove, each once.
+    /// The distinct joined rows that the stores' changes add (if `entering`) or remove (if not).
     fn moved(&self, entering: bool) -> Vec<Joined> {
         let Self { join, env, stores, .. } = self;
         let changes = |side: &Side| stores.changes(&side.store, env.key).filter(|_| side.drives);

@@ -26,7 +26,7 @@ pub(crate) struct OutputBuffer {
 /// The results of one change in the window.
 pub(crate) struct BufferedChange {
     pub(crate) candidates: Vec<Candidate>,
-    /// How many rows entered, and how many left.
+    /// How many rows entered the window, and how many left it.
     pub(crate) moved: [usize; 2],
     /// For each row that entered or left: its group's key, and whether the row left.
     pub(crate) touched: Vec<(Key, bool)>,

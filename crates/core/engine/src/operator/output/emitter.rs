@@ -28,8 +28,7 @@ impl Emitter<'_, '_> {
         cx.suppress_output_if(is_suppressed, |cx| work(&mut Emitter { projection, budget, cx }));
     }
 
-    /// Counts and reports the eviction of one group, or one `groupwin` window, from the state of
-    /// `key`.
+    /// Counts and reports the eviction of one group or `groupwin` window from `key`'s state.
     pub(crate) fn note_eviction(&mut self, key: &[Value], lost: LossScope) {
         self.budget.count_evicted_keys(1);
         self.budget.has_reached_cap = true;

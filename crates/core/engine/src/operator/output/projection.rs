@@ -12,7 +12,7 @@ use crate::operator::report::lineage::{Lineage, RowCause};
 use crate::operator::report::loss::LossReporter;
 use crate::operator::report::margins::MarginReporter;
 
-/// Evaluates `having` and the select list, and sends the results. The default sends nothing.
+/// Evaluates `having` and the select list, and sends the results. A `Default` one sends nothing.
 #[derive(Default)]
 pub(crate) struct Projection {
     rule: usize,
@@ -28,8 +28,8 @@ pub(crate) struct Projection {
     write: Option<Write>,
     /// `Some` if results are collected for an output clause, rather than sent at once.
     pub(crate) buffer: Option<Box<OutputBuffer>>,
-    /// For each column, when [`Self::preview`] knows its value: once a step from each of the sets
-    /// has been taken, or at once if the column equals the key part with the given index.
+    /// For each column, when [`Self::preview`] can compute it: a list of step sets that must each
+    /// contain a taken step and, if the column simply equals a part of the key, that part's index.
     previews: Vec<(Vec<StepSet>, Option<usize>)>,
     /// Tells the forecaster how close the rule is to firing. `None` if that is not needed.
     margins: Option<Box<MarginReporter>>,
@@ -122,8 +122,8 @@ impl Projection {
         self.criterion.is_some() && cx.watched.has(self.rule)
     }
 
-    /// Tests the alarm's condition and sends the verdict, provided that the rule's test belongs to
-    /// the point in processing that `on` names.
+    /// Tests the alarm's condition and sends the verdict, but only if the rule's criterion is to be
+    /// evaluated at the point in processing that `on` names.
     #[cold]
     pub(crate) fn give_verdict(&mut self, on: EvaluatedOn, env: &Env, cx: &mut RuleContext) {
         if let Some(criterion) = self.criterion.as_mut().filter(|it| it.evaluated_on == on) {
@@ -150,7 +150,7 @@ impl Projection {
         false
     }
 
-    /// Adds a row to the output buffer, with its select list if `having` holds.
+    /// Adds a row to the output buffer, with the select list's values if `having` holds.
     fn gather(&mut self, env: &Env, lineage: Lineage, holds: bool) {
         self.values.clear();
         self.values.extend(self.columns.iter().filter(|_| holds).map(|column| column.get(env)));

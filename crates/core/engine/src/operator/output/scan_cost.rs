@@ -12,13 +12,13 @@ const NUMBERS_SHIFTED_PER_STEP: usize = 256;
 pub(crate) struct ScanCost {
     /// The number of sorted accumulators, each of which shifts its values to stay sorted.
     shifts: usize,
-    /// The passes that `where` and `having` make.
+    /// How many times `where` and `having` scan the whole window.
     for_conditions: usize,
-    /// The passes that the select list makes.
+    /// How many times the select list scans the whole window.
     for_columns: usize,
 }
 
-/// How many parts of the expressions read the whole window.
+/// How many subexpressions of `exprs` scan the whole window, as `window(x)` does.
 fn count_window_scans<'p>(exprs: impl IntoIterator<Item = &'p Expr>) -> usize {
     use AggregateFunction::{MeanDeviation, Window};
     let reads_all = |expr: &&Expr| match expr.op {

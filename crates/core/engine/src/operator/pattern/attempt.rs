@@ -10,8 +10,7 @@ use crate::context::AttemptId;
 use crate::operator::key_context::{AttemptProgress, MatchSignal};
 
 impl TreeUpdate<'_, '_> {
-    /// Starts tracking the attempt at `node`, which has already `taken` these steps, if progress is
-    /// reported.
+    /// If progress is reported, starts tracking the attempt at `node`, with the steps in `taken`.
     pub(super) fn begin_attempt(&mut self, node: usize, taken: StepSet) {
         if !self.pattern.progress {
             return;

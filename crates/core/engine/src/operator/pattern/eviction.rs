@@ -10,8 +10,8 @@ use crate::operator::key_context::KeyContext;
 
 /// For each pattern operator, whether each of its live nodes counts as an open attempt.
 ///
-/// An operand that follows a `->` counts. If it is nested in another such operand, it counts only
-/// when the part before its `->` can match more than once.
+/// The `b` of `a -> b` counts. If that `->` is itself inside the right-hand side of another, `b`
+/// counts only when `a` can match more than once.
 pub(super) fn counted_operators(plan: &plan::Pattern) -> Vec<bool> {
     let mut counted = vec![false; plan.nodes.len()];
     mark_counted(plan, plan.root, false, &mut counted);

@@ -33,8 +33,8 @@ pub(super) struct LinearStep {
     pub(super) has_final_limit: bool,
     /// The positions in the match's row that this step fills, each with the source of its value.
     pub(super) bindings: Vec<(usize, BoundFrom)>,
-    /// The step's conditions. Equalities between copies of the rule's key are left out, since they
-    /// hold within one key unless it is null.
+    /// The step's conditions, except equalities between a key field and the same field of an
+    /// earlier step. Those always hold within one key, unless the key is null.
     pub(super) conditions: Option<Predicate>,
 }
 
@@ -49,7 +49,7 @@ pub(super) enum TimeLimit {
     Continues,
 }
 
-/// Where a bound value is read from. An attempt stores only the values that its key does not give.
+/// Where a bound value is read from. Values that are part of the rule's key are not stored again.
 #[derive(Clone, Copy)]
 pub(super) enum BoundFrom {
     /// The part of the rule's key at this index.
@@ -77,8 +77,8 @@ impl LinearPattern {
             let Node::FollowedBy(children) = &plan.nodes[branch] else {
                 return Err(NOT_A_SEQUENCE);
             };
-            // Accept only a `->` with two operands. With more, a tree would count each as a
-            // separate attempt with its own age, which a list cannot represent.
+            // Accept only a `->` with two operands. With more, the pattern tree would count each
+            // operand as an attempt with its own age, and an attempt list cannot represent that.
             let &[opener, rest] = &**children else { return Err(NOT_A_SEQUENCE) };
             let mut legs = vec![(linear.under[opener], TimeLimit::None)];
             linear.openers |= legs[0].0;
@@ -121,8 +121,8 @@ impl LinearPattern {
         Some(())
     }
 
-    /// Initialises the steps of a branch's legs with the steps that precede them, and the leg and
-    /// time limit that follow them.
+    /// Initialises each step in a branch's `legs` with the steps of earlier legs, and with the
+    /// steps and time limit of the next leg.
     fn link_legs(&mut self, legs: &[Leg]) {
         let mut after = 0;
         for (number, &(steps, limit)) in legs.iter().enumerate() {
@@ -167,7 +167,7 @@ impl LinearPattern {
     }
 
     /// Whether a condition only tests that a key field of this step's event equals the same key
-    /// part as an earlier step bound it. Within one key, such a condition is redundant.
+    /// field of an earlier step's event. Within one key, such a condition is redundant.
     fn is_implied_by_key(&self, condition: &Expr, step: usize, input: &Input) -> bool {
         let Some((field, value)) = condition.as_key_equality() else { return false };
         let mut earlier =

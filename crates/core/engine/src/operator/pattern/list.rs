@@ -96,8 +96,7 @@ impl AttemptList {
         Some(first)
     }
 
-    /// Ends, without a match and oldest first, the attempts for which `is_over` returns true.
-    /// Returns their number.
+    /// Abandons the attempts that `is_over` selects, oldest first, and returns their number.
     pub(super) fn end_where(
         &mut self,
         is_over: impl Fn(&LinearAttempt) -> bool,
@@ -123,8 +122,7 @@ impl AttemptList {
 }
 
 impl LinearAttempt {
-    /// A handle that identifies the attempt by its serial, so that callers can treat it like a
-    /// tree's node.
+    /// A handle with the attempt's serial number, so that callers can treat it like a tree node.
     pub(super) fn handle(&self) -> NodeHandle {
         NodeHandle { serial: self.serial, node: 0 }
     }
@@ -199,8 +197,7 @@ impl LinearPattern {
         list.iter().flat_map(of_attempt).collect()
     }
 
-    /// Applies a step that `event` satisfies to an attempt. Returns true if the step completed its
-    /// leg.
+    /// Applies a step that `event` satisfies to an attempt. Returns true if that ends the leg.
     #[inline]
     fn take(
         &self,

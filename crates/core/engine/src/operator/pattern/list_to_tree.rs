@@ -18,8 +18,7 @@ impl TreeUpdate<'_, '_> {
         self.resume((linear, attempt, &row), branch, (None, 0));
     }
 
-    /// Adds the node for `operator`, and the nodes under it that lead to the steps that the attempt
-    /// awaits.
+    /// Adds a node for `operator`, and its descendants down to the steps that the attempt awaits.
     fn resume(
         &mut self,
         whole @ (linear, attempt, row): (&LinearPattern, &LinearAttempt, &SharedRow),
@@ -27,8 +26,9 @@ impl TreeUpdate<'_, '_> {
         place: Place,
     ) {
         let node = self.add(operator, place, row).node;
-        // Give the node that counts as the attempt its original serial, so that it keeps its age.
-        // The other nodes get new serials, so that waiting steps keep the list's order.
+        // Serial numbers order nodes by age. The node that stands for the attempt in
+        // `@limit(attempts)` keeps the attempt's serial, so that eviction order is unchanged. The
+        // other nodes get new serials, so that waiting steps keep the list's order.
         if self.pattern.counted[operator] {
             self.tree[node].serial = attempt.serial;
         }

@@ -52,7 +52,7 @@ pub(crate) struct Pattern {
     progress: bool,
     /// For each operator, whether each of its live nodes counts as an open attempt.
     counted: Vec<bool>,
-    /// How many keys an `every-distinct` remembers.
+    /// The most distinct keys that an `every-distinct` remembers.
     max_keys: usize,
 }
 
@@ -70,8 +70,7 @@ enum CompiledNode {
     FollowedBy(Vec<usize>),
     And(Vec<usize>),
     Or(Vec<usize>),
-    /// `timer:within`, with its period in milliseconds. `max` is the most matches, for
-    /// `timer:withinmax`.
+    /// `timer:within`, with its period in milliseconds. `max` is `timer:withinmax`'s match limit.
     Within {
         child: usize,
         period: NumberExpr,
@@ -123,8 +122,8 @@ struct Atom {
     bindings: Vec<Binding>,
     /// The order in which steps are taken when one event satisfies several. Lower ranks go first.
     rank: usize,
-    /// If the atom is the head of an `every atom -> …` branch and [`Pattern::restarts`] is set, the
-    /// index of that branch's operator.
+    /// If [`Pattern::restarts`] is set and this atom begins an `every atom -> …` branch, the index
+    /// of that branch in [`Pattern::operators`].
     opens: Option<usize>,
 }
 
@@ -197,7 +196,7 @@ impl Pattern {
         }
     }
 
-    /// Makes a node wait for its step. `env` holds what the node has bound.
+    /// Puts a node in the queue of nodes that wait for `step`. `env` has its bound values.
     #[inline]
     fn queue(&self, tree: &mut Tree, node: usize, step: usize, env: &Env) {
         let Atom { expected, range, .. } = &self.atoms[step];
@@ -219,14 +218,13 @@ impl Pattern {
         }
     }
 
-    /// Whether the event in `env` satisfies an opening step, with nothing bound yet.
+    /// Whether the event in `env` satisfies `atom`, which is a branch's first step.
     #[inline]
     fn opens(&self, atom: &Atom, env: &Env) -> bool {
         passes(&atom.conditions, &Env { bound: &self.unbound, ..*env })
     }
 
-    /// Offers an event to the nodes of a tree that wait for these steps, and opens any new
-    /// branches.
+    /// Offers an event to the tree's nodes that wait for `steps`, and opens any new attempts.
     fn offer_tree(&self, tree: &mut Tree, event: &[Value], steps: StepSet, cx: &mut KeyContext) {
         // Collect all satisfied steps before taking any, so that one event cannot take two
         // consecutive steps of an attempt.

@@ -30,10 +30,10 @@ pub(super) enum Offset {
 /// The two ends of a range, both included.
 pub(super) type Ends = [Edge; 2];
 
-/// The empty range.
+/// A span that contains no value.
 const EMPTY_RANGE: Ends = [Edge::Top, Edge::Bottom];
 
-/// Which attempts an event may satisfy.
+/// A search of the spans, for the attempts that an event may satisfy.
 pub(super) enum SpanQuery {
     /// The attempts whose spans contain this point.
     Inside(Edge),
@@ -117,8 +117,8 @@ impl Range {
         })
     }
 
-    /// The range that one comparison gives. If another comparison in `all` limits the same subject
-    /// on the other side, the range has both limits.
+    /// The range that one comparison gives. If another comparison in `all` gives the same subject
+    /// its opposite limit, as in `b.x > a.low and b.x < a.high`, the range has both limits.
     fn from_correlation(correlation: &Correlation, all: &[Correlation]) -> Self {
         let others = all.iter().filter(|other| other.subject == correlation.subject);
         let correlations = || std::iter::once(correlation).chain(others.clone());
@@ -176,8 +176,7 @@ impl Range {
         span.map_or(EMPTY_RANGE, Ends::from)
     }
 
-    /// The query that finds the attempts which the event in `env` may satisfy. `None` if it can
-    /// satisfy none.
+    /// The query for the attempts that the event in `env` may satisfy. `None` if there are none.
     pub(super) fn probe(&self, env: &Env) -> Option<SpanQuery> {
         let value = self.subject.get(env);
         match self.limits {
@@ -192,7 +191,7 @@ impl Range {
     }
 }
 
-/// A point at or beside a value. `None` for null and NaN, which are unordered.
+/// The edge at, just below or just above a value. `None` for null and NaN, which are unordered.
 fn point(value: Value, offset: Offset) -> Option<Edge> {
     match value {
         Value::Null => None,

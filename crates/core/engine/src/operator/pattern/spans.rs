@@ -18,7 +18,9 @@ pub(super) struct Spans(Vec<Option<Entry>>);
 /// One node's span, and its place in a tree.
 #[derive(Serialize, Deserialize)]
 struct Entry {
+    /// The span's low end.
     low: Edge,
+    /// The span's high end.
     high: Edge,
     /// The greatest `high` in this entry's subtree, including its own.
     highest: Edge,
@@ -61,7 +63,7 @@ impl Spans {
         root
     }
 
-    /// Calls `visit` with each node that the query finds. Returns how many entries were visited.
+    /// Calls `visit` with each node that `query` finds. Returns how many entries were examined.
     pub(super) fn search(
         &self,
         root: NodeLink,
@@ -77,8 +79,7 @@ impl Spans {
         }
     }
 
-    /// Calls `visit` with each node whose span contains `point`. Returns how many entries were
-    /// examined.
+    /// Calls `visit` with each node whose span has `point`. Returns the number of entries examined.
     fn visit_containing(
         &self,
         root: NodeLink,
@@ -135,7 +136,7 @@ impl Spans {
         self.0[node].as_mut().expect("a tree links only to entries")
     }
 
-    /// The side of `top` on which `node` belongs: 0 for left, 1 for right.
+    /// Which subtree of the entry `top` the entry `node` sorts into: 0 for left, 1 for right.
     fn side(&self, top: usize, node: usize) -> usize {
         let [top, node] = [top, node].map(|node| self.entry(node));
         usize::from((&top.low, top.serial) < (&node.low, node.serial))
@@ -186,7 +187,7 @@ impl Spans {
         }
     }
 
-    /// Sets a child, and recomputes the highest end under the parent.
+    /// Sets `parent`'s left (`side` 0) or right child, and recomputes the parent's `highest`.
     fn set_child(&mut self, parent: usize, side: usize, child: NodeLink) {
         self.entry_mut(parent).children[side] = child;
         let Entry { high, children, .. } = self.entry(parent);

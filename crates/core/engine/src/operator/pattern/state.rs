@@ -36,7 +36,7 @@ impl Pattern {
         self.linear.as_ref().expect("only a linear pattern makes or restores a list")
     }
 
-    /// Starts the pattern for a new key. Does nothing if [`Pattern::restarts`] is set.
+    /// Starts a new key's pattern tree, unless [`Pattern::restarts`] makes that unnecessary.
     #[inline]
     pub(crate) fn start(&self, state: &mut PatternState, cx: &mut KeyContext) {
         if let (false, PatternState::Tree(tree)) = (self.restarts, state) {
@@ -97,8 +97,7 @@ impl Pattern {
         }
     }
 
-    /// Whether the state equals that of a key that has just started, so that the key can be
-    /// dropped.
+    /// Whether the state equals that of a newly started key, so that the key can be dropped.
     #[inline]
     pub(crate) fn is_idle(&self, state: &PatternState) -> bool {
         match state {

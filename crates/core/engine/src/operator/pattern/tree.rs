@@ -23,8 +23,8 @@ pub(crate) struct Tree {
     /// The first node in each step's queue, for the steps that have no equality with an earlier
     /// step's values.
     waiting: SmallVec<[NodeLink; 10]>,
-    /// The first node in each queue of the steps that have such equalities. The key is the step's
-    /// number, followed by the values that the event must equal.
+    /// The first node in each queue of the steps that have an equality with an earlier step. The
+    /// key is the step's number, followed by the values that the event's fields must equal.
     waiting_by_key: Option<Box<Keyed<NodeLink>>>,
     /// The interval trees that serve as queues for steps with a range condition. The "first node"
     /// of such a queue is its tree's root.
@@ -76,8 +76,7 @@ pub(crate) struct LiveNode {
     operator: u32,
     /// Which of its parent's operands this node is.
     position: u32,
-    /// A sequence number that orders nodes by age, across all of the rule's keys. A free node has
-    /// 0.
+    /// A sequence number that orders nodes by age, across all of the rule's keys. 0 if free.
     pub(super) serial: u64,
     pub(super) parent: NodeLink,
     pub(super) first_child: NodeLink,
@@ -108,9 +107,9 @@ struct Neighbours {
 /// Identifies a queue of waiting nodes, by where its first node is stored.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 enum Queue {
-    /// The entry for this step in [`Tree::waiting`].
+    /// The queue whose first node is in [`Tree::waiting`], at this step's index.
     Step(u32),
-    /// This slot in [`Tree::waiting_by_key`].
+    /// The queue whose first node is in [`Tree::waiting_by_key`], in this slot.
     Key(u32),
 }
 
@@ -217,8 +216,7 @@ impl Tree {
     }
 
     /// Adds a node to the queue of `step`. It waits for an event whose equality fields have the
-    /// values in `key` and, if a `span` is given, whose value for the step's range condition is in
-    /// it.
+    /// values in `key`. For a step with a range condition, `span` has the values that satisfy it.
     pub(super) fn wait(&mut self, node: usize, step: usize, key: &[Value], span: Option<Ends>) {
         let (queue, first) = if key.is_empty() {
             (Queue::Step(step as u32), &mut self.waiting[step])

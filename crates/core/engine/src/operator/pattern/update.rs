@@ -14,8 +14,7 @@ use crate::collections::SharedRow;
 use crate::expr::{Env, NumberExpr, key_of};
 use crate::operator::key_context::{AttemptProgress, KeyContext, MatchSignal};
 
-/// How many times a repeat may restart its operand with no event or time in between, before it
-/// fails.
+/// How often a repeat may restart its operand with no event or time in between, before it fails.
 const MAX_INSTANT_REPEATS: usize = 100;
 
 /// The deepest recursion allowed in starting nodes. A node that matches as soon as it starts, such
@@ -32,8 +31,7 @@ pub(super) struct TreeUpdate<'r, 'v> {
     pub(super) pattern: &'r Pattern,
     pub(super) tree: &'r mut Tree,
     pub(super) cx: &'r mut KeyContext<'v>,
-    /// The progress of the attempt that has just matched, held while the match propagates up to the
-    /// root.
+    /// The progress of the attempt that has just matched, until the match reaches the tree's root.
     firing: Option<AttemptProgress>,
     /// How many restarts of a repeat's operand are currently nested. See [`MAX_INSTANT_REPEATS`].
     instant_repeats: usize,
@@ -99,7 +97,7 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
                 // For `and`, `count` is the number of operands that have yet to give their last
                 // match. A `not` never gives a last match, and is left out.
                 self.tree[node].count =
-                    children.iter().filter(|child| !self.is_not(**child)).count();
+                    children.iter().filter(|child| !self.is_negation(**child)).count();
                 self.start_operands(handle, children, row);
             }
             CompiledNode::Or(children) => {
@@ -115,7 +113,7 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
                 _ => self.fail(node),
             },
             CompiledNode::While { child, .. } => self.start_operands(handle, &[*child], row),
-            // Start `until` first, so that it takes an event which satisfies both operands.
+            // Start the `until` operand first, so that an event which fits both ends the repeat.
             CompiledNode::Repeat(Repeat { child, until: Some(until), .. }) => {
                 self.start_operands(handle, &[*until, *child], row)
             }
@@ -155,7 +153,7 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
         }
     }
 
-    fn is_not(&self, operator: usize) -> bool {
+    fn is_negation(&self, operator: usize) -> bool {
         matches!(self.pattern.operators[operator], CompiledNode::Not(_))
     }
 
@@ -257,8 +255,7 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
         }
     }
 
-    /// Handles a match of one of a node's operands. `last` means that the operand will not match
-    /// again.
+    /// Handles a match of one of a node's operands. `last` means that it is the operand's last.
     fn operand_matched(
         &mut self,
         node: usize,
@@ -364,7 +361,7 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
         row: &SharedRow,
         last: bool,
     ) {
-        let open_here = usize::from(!self.is_not(operand));
+        let open_here = usize::from(!self.is_negation(operand));
         let live = &mut self.tree[node];
         let others_may_match = live.count > open_here;
         live.count -= open_here * usize::from(last);

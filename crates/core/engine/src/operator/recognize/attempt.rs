@@ -33,8 +33,7 @@ pub(super) struct Attempt {
     pub(super) complete: Vec<Thread>,
     /// Whether the matches in `complete` are being held back until the rule's `interval` ends.
     pub(super) is_waiting: bool,
-    /// The attempt's progress. `None` if progress is not reported, or its match has already been
-    /// reported.
+    /// The attempt's progress. `None` if that is not reported, or the match has been reported.
     pub(super) progress: Option<AttemptProgress>,
 }
 
@@ -62,7 +61,7 @@ impl Thread {
         self.path.iter().map(|(_, count)| *count as usize).sum()
     }
 
-    /// Pairs the thread with its rows, which start at number `first` in the buffer.
+    /// Pairs the thread with the rows that it has taken, which start at number `first` in `rows`.
     pub(super) fn over<'a>(&'a self, rows: &'a RowBuffer, first: u64) -> ThreadRows<'a> {
         ThreadRows { thread: self, rows, first }
     }

@@ -28,7 +28,7 @@ type Positions = u32;
 /// be few.
 const MAX_REMEMBERED: usize = 8;
 
-/// The spare capacity that a [`RowLog`] gets when it grows, unless a quarter of its length is more.
+/// The spare capacity that a growing [`RowLog`] gets, unless a quarter of its length is more.
 const SLACK_BYTES: usize = 24;
 
 /// An empty log with more spare capacity than this is shrunk.
@@ -40,7 +40,7 @@ const FEW_VARIABLES: usize = 4;
 
 /// The size of a [`RowLog`]'s trailer: the last row's positions, and the length of the values for
 /// `prev`.
-const END_BYTES: usize = 8;
+const TRAILER_BYTES: usize = 8;
 
 /// A compiled `match_recognize` automaton whose sets of positions fit in one word.
 pub(crate) struct BitsetNfa {
@@ -60,8 +60,8 @@ pub(crate) struct BitsetNfa {
     remembered: usize,
     /// The fields that are logged with each row, because the `measures` clause reads them.
     kept: Vec<usize>,
-    /// The size of a log of one row, if its values are numbers.
-    usual_bytes: usize,
+    /// The size of a [`RowLog`] that holds one row, if all its values are numbers.
+    one_row_bytes: usize,
 }
 
 /// One partition's state, packed into bytes:
@@ -147,7 +147,7 @@ impl BitsetNfa {
             finals: positions_where(&|position| position.is_final),
             previous: previous.iter().map(|it| (CompiledExpr::new(&it.value), it.back)).collect(),
             remembered: remembered().sum(),
-            usual_bytes: 4 + 9 * (kept.len() + remembered().sum::<usize>()) + END_BYTES,
+            one_row_bytes: 4 + 9 * (kept.len() + remembered().sum::<usize>()) + TRAILER_BYTES,
             kept,
         })
     }
@@ -179,8 +179,8 @@ impl BitsetNfa {
         // If no attempt continues, no earlier row is needed any more.
         log.0.truncate(std::hint::select_unpredictable(taken & open != 0, rows.len(), 0));
         let capacity = log.0.capacity();
-        if (capacity - log.0.len() < self.usual_bytes)
-            | ((capacity > self.usual_bytes + MAX_SPARE_BYTES) & log.0.is_empty())
+        if (capacity - log.0.len() < self.one_row_bytes)
+            | ((capacity > self.one_row_bytes + MAX_SPARE_BYTES) & log.0.is_empty())
         {
             self.resize_log(&mut log.0);
         }
@@ -198,7 +198,7 @@ impl BitsetNfa {
         None
     }
 
-    /// Whether the rule uses `prev`, so that no log is empty after a row.
+    /// Whether the rule uses `prev`. If so, a log is never empty once a row has arrived.
     pub(super) fn remembers(&self) -> bool {
         self.remembered > 0
     }
@@ -206,13 +206,13 @@ impl BitsetNfa {
     /// Resizes a log's capacity to hold its rows and one more.
     #[inline(never)]
     fn resize_log(&self, rows: &mut Vec<u8>) {
-        let room = self.usual_bytes + SLACK_BYTES.max(rows.len() / 4);
+        let room = self.one_row_bytes + SLACK_BYTES.max(rows.len() / 4);
         rows.shrink_to(rows.len() + room);
         rows.reserve_exact(room);
     }
 
-    /// Where in the packed `rows` the earliest attempt begins that is at one of the positions `ends`
-    /// after the last row, as a byte offset.
+    /// The byte offset in the packed `rows` of the first row of the earliest attempt, among the
+    /// attempts that are now at one of the positions in `ends`.
     fn earliest_start(&self, rows: &[u8], mut ends: Positions) -> usize {
         let (mut packed, mut taken) = (rows, SmallVec::<[(usize, Positions); 16]>::new());
         while !packed.is_empty() {
@@ -226,8 +226,8 @@ impl BitsetNfa {
         })
     }
 
-    /// The number of open attempts. Of two at one position only the earlier counts, as the later
-    /// could never be reported.
+    /// The number of open attempts. Where several are at one automaton position, only the earliest
+    /// counts, since the others could never be reported.
     pub(super) fn attempts(&self, log: &RowLog) -> usize {
         let (rows, _, last) = log.parts();
         let starts = each_bit(last.into()).map(|at| self.earliest_start(rows, 1 << at));
@@ -256,7 +256,7 @@ impl BitsetNfa {
         }
     }
 
-    /// Ends a log, after its rows: appends the values that `prev` remembers, and then the trailer.
+    /// Completes a log whose rows are written: appends the values for `prev`, and then the trailer.
     #[inline(always)]
     fn append_rest(&self, env: &Env, last: Positions, log: &mut Vec<u8>) {
         let rows_end = log.len();
@@ -283,7 +283,8 @@ fn are_alike(a: &plan::Prior, b: &plan::Prior) -> bool {
     (a.back, &a.value) == (b.back, &b.value)
 }
 
-/// Rewrites each `prev` in a condition to read the oldest value that is remembered for it.
+/// Rewrites each `prev` in a condition to read its value from the remembered values. `all` has
+/// every use of `prev`, and `different` has those uses without duplicates.
 fn rewrite_prev(mut condition: Expr, all: &[plan::Prior], different: &[&plan::Prior]) -> Expr {
     condition.replace(&mut |expr| {
         let own = all.iter().find(|it| expr.op == Op::Field(it.slot))?;
@@ -310,7 +311,7 @@ impl RowLog {
     /// The rows, what `prev` remembers, and the positions that the last row has taken.
     #[inline(always)]
     fn parts(&self) -> (&[u8], &[u8], Positions) {
-        let Some((body, end)) = self.0.split_last_chunk::<END_BYTES>() else {
+        let Some((body, end)) = self.0.split_last_chunk::<TRAILER_BYTES>() else {
             return (&[], &[], 0);
         };
         let end = u64::from_le_bytes(*end);

@@ -28,15 +28,14 @@ pub(crate) struct Recognize {
     definitions: Vec<Definition>,
     /// The expressions that `prev` reads from earlier rows.
     previous: Vec<CompiledExpr>,
-    /// How many rows back `prev` reads.
+    /// The furthest that any `prev` reads back, in rows.
     remembered: usize,
     /// Each accumulator, with the number of the pattern variable whose rows it aggregates.
     accumulators: Vec<(usize, Accumulator)>,
     measures: Vec<CompiledExpr>,
     /// The values of matched rows, such as `A.level`, that the `measures` clause reads.
     measured: Vec<plan::Capture>,
-    /// Whether two threads at one position behave alike from then on, whatever rows they have
-    /// taken.
+    /// Whether threads at the same automaton position behave alike, whatever rows they have taken.
     is_memoryless: bool,
     /// Whether, of two threads at the same position in the pattern, the one that began later can
     /// never be reported, and so can be dropped.
@@ -44,6 +43,7 @@ pub(crate) struct Recognize {
     bitset: Option<BitsetNfa>,
     /// Whether a new key runs on the bit-set automaton.
     starts_as_bitset: bool,
+    /// The most `partition by` partitions that one key may have.
     max_keys: usize,
 }
 
@@ -123,7 +123,8 @@ impl Recognize {
     #[inline]
     pub(crate) fn offer(&self, state: &mut RecognizeState, event: &[Value], cx: &mut KeyContext) {
         match state {
-            // The state was restored from an engine that planned a bit-set NFA, and is now empty.
+            // This state was restored from an engine that used the bit-set NFA, which this one does
+            // not prefer. Now that the state is empty, switch to the planned algorithm.
             RecognizeState::Bitset(log) if !self.starts_as_bitset && log.is_idle() => {
                 *state = self.fresh();
                 self.offer(state, event, cx)

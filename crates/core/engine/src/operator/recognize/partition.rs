@@ -55,7 +55,7 @@ impl Partition {
         prefetch(&*self.attempts);
     }
 
-    /// Ends every attempt without a match, and returns their number.
+    /// Abandons all attempts, so that none gives a match, and returns their number.
     pub(super) fn abandon(&mut self, cx: &mut KeyContext) -> usize {
         let count = self.attempts.len();
         cx.signals
@@ -171,8 +171,7 @@ impl Recognize {
         true
     }
 
-    /// Sends [`MatchSignal::Advanced`] if an attempt that has no match yet has reached a new
-    /// position.
+    /// Sends [`MatchSignal::Advanced`] if an attempt without a match has reached a new position.
     fn note_progress(&self, attempt: &mut Attempt, rows: &RowBuffer, cx: &mut KeyContext) {
         let Some(progress) = &mut attempt.progress else { return };
         let positions = attempt.threads.iter().flat_map(|thread| thread.position);

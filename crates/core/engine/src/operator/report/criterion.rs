@@ -16,17 +16,16 @@ pub(crate) struct CriterionEvaluator {
     criterion: usize,
     /// The point in the rule's processing at which the criterion is tested.
     pub(crate) evaluated_on: EvaluatedOn,
-    /// The conditions that pick the relevant events, such as `mac = 'AAA8'`. Other events give no
-    /// verdict.
+    /// The conditions that an event must meet to give a verdict, such as `mac = 'AAA8'`.
     selectors: Option<Predicate>,
     /// The comparisons that make up the alarm's condition.
     limits: Vec<Predicate>,
     /// The value that the threshold of `@alarm` applies to, and that threshold.
     threshold: Option<(CompiledExpr, Threshold)>,
-    /// Whether the criterion may find the condition abnormal, rather than only end it.
+    /// Whether the criterion may raise an alarm. If not, it can only end one.
     can_raise: bool,
-    /// For each output column, its expression if the column identifies the alarm and is known at
-    /// this point.
+    /// Each output column's expression, if the column identifies the alarm and its value is known
+    /// when the criterion is tested.
     columns: Vec<Option<CompiledExpr>>,
     /// The values that, with the rule's key, identify an event's series, such as a sensor's MAC.
     series: Vec<CompiledExpr>,
@@ -47,8 +46,7 @@ pub(crate) struct EventCriterion {
 }
 
 impl CriterionEvaluator {
-    /// Compiles the rule's first criterion that is tested at one of the points in `on`. `None` if
-    /// it has no such criterion.
+    /// Compiles the rule's first criterion, if any, that is tested at one of the points in `on`.
     pub(crate) fn new(rule: usize, plan: &plan::Rule, on: &[EvaluatedOn]) -> Option<Self> {
         let criterion = plan.criteria().iter().position(|it| on.contains(&it.evaluated_on))?;
         let own = &plan.criteria()[criterion];

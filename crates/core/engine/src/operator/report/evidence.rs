@@ -76,7 +76,7 @@ impl CompiledCondition {
         Self { clause, text, test: Predicate::new(&test), terms: terms.collect() }
     }
 
-    fn all(conditions: &[plan::ConditionText]) -> Vec<Self> {
+    fn compile_all(conditions: &[plan::ConditionText]) -> Vec<Self> {
         conditions.iter().map(Self::new).collect()
     }
 
@@ -94,7 +94,7 @@ impl CompiledCondition {
         EvidenceCondition { clause: self.clause, text: self.text.clone(), holds: true, values }
     }
 
-    /// Whether the condition reads what other steps have bound.
+    /// Whether the condition reads values from the events that took an attempt's other steps.
     pub(crate) fn needs_attempt(&self) -> bool {
         self.has_op(|op| matches!(op, Op::Bound(_)))
     }
@@ -134,7 +134,7 @@ impl EvidenceRecorder {
             label: step.label.clone(),
             ty: schemas[input.ty].name.clone(),
             fields: schemas[input.ty].fields.iter().map(|field| field.name.clone()).collect(),
-            conditions: CompiledCondition::all(&step.conditions),
+            conditions: CompiledCondition::compile_all(&step.conditions),
             slots: slots_of(&rule.matching, number),
             is_certain: certain.contains(&number),
         };
@@ -142,8 +142,8 @@ impl EvidenceRecorder {
             steps: steps.iter().zip(&rule.inputs).enumerate().map(step).collect(),
             pattern: (!matches!(rule.matching, MatchSpec::Stream)).then(|| pattern.clone()),
             links: links.iter().map(|(steps, it)| (*steps, CompiledCondition::new(it))).collect(),
-            filter: CompiledCondition::all(filter),
-            having: CompiledCondition::all(having),
+            filter: CompiledCondition::compile_all(filter),
+            having: CompiledCondition::compile_all(having),
             accumulators: accumulators.clone(),
             parts: parts.clone(),
             alarm: rule.alarm.clone().filter(|_| rule.reports),
@@ -152,8 +152,7 @@ impl EvidenceRecorder {
         }
     }
 
-    /// The evidence for a match with these column values. `None` if the match cannot raise an
-    /// alarm.
+    /// The evidence for a match with these column values. `None` if it cannot raise an alarm.
     pub(crate) fn evidence(&self, values: &[Value], env: &Env, from: Lineage) -> Option<Evidence> {
         self.alarm.as_ref().filter(|alarm| alarm.may_raise(values))?;
         let mut conditions = Vec::new();
@@ -196,10 +195,10 @@ impl EvidenceRecorder {
         }
     }
 
-    /// The conditions of the steps that every match takes, with the values that are still known.
+    /// The conditions of the steps that every match takes, with those of their operands' values
+    /// that can still be computed from `env`.
     fn steps_taken(&self, env: &Env) -> Vec<EvidenceCondition> {
-        // Do not re-evaluate terms that read a store, which may have changed since the filter read
-        // it.
+        // Do not re-evaluate terms that read a store, which may have changed in the meantime.
         let is_stored = |op: &Op| matches!(op, Op::Lookup(_));
         if self.pattern.is_none() {
             let describe = |condition: &CompiledCondition| match condition.has_op(is_stored) {
@@ -229,8 +228,7 @@ impl EvidenceRecorder {
         &self.steps[step].conditions
     }
 
-    /// The conditions across steps that can first be tested when `step` is taken after the steps in
-    /// `taken`.
+    /// The multi-step conditions that become testable when `step` follows the steps in `taken`.
     pub(crate) fn links_completed(
         &self,
         step: usize,
@@ -240,7 +238,7 @@ impl EvidenceRecorder {
         completed.map(|(_, link)| link)
     }
 
-    /// Describes a whole event of a step's type.
+    /// Builds the evidence reading, with all its fields, for an event that was offered to a step.
     pub(crate) fn event(
         &self,
         step: usize,

@@ -5,14 +5,14 @@ use portent_event::{Timestamp, Value};
 
 use crate::expr::Env;
 
-/// The most rows that are searched for one group's rows, in a window that many groups share.
+/// The most window rows that are scanned to find one group's rows for evidence.
 pub(crate) const MAX_ROWS_SEARCHED: usize = 4_096;
 
 /// Where a result came from. It holds only references, and so costs nothing until it is read.
 #[derive(Clone, Copy)]
 pub(crate) struct Lineage<'a> {
     pub(crate) cause: RowCause,
-    /// The window with the earlier rows behind the result. `None` if no earlier row affects it.
+    /// The window that holds the earlier rows behind the result. `None` if there are no such rows.
     pub(crate) window: Option<&'a dyn HeldRows>,
 }
 

@@ -19,19 +19,19 @@ pub(crate) enum LossScope<'a> {
     Part,
 }
 
-/// Reports the losses of one rule.
+/// Tells the alarms which of them depended on state that one rule has evicted.
 pub(crate) struct LossReporter {
     rule: usize,
     /// For each output column, the key parts that it equals.
     columns: Vec<KeyParts>,
-    /// Whether the rule's own results can end its alarms, rather than only another rule's match.
+    /// Whether the rule's own results can end its alarms. If not, only another rule's match can.
     ends_its_alarms: bool,
     /// Whether each group's rows are all in one `groupwin` window.
     has_groups_in_windows: bool,
 }
 
-/// The key parts that an output column equals, from which its value is known even after an
-/// eviction. A field is `None` if the column equals no part of that key.
+/// Which parts of the keys an output column equals, so that the column's value is known even after
+/// an eviction. A field is `None` if the column equals no part of that kind of key.
 struct KeyParts {
     /// An index into the rule's key.
     key: Option<usize>,
@@ -42,8 +42,7 @@ struct KeyParts {
 }
 
 impl LossReporter {
-    /// `None` unless losing the rule's state could wrongly clear an alarm of this rule or of
-    /// another.
+    /// `None` unless losing the rule's state could wrongly clear its own or another rule's alarm.
     pub(crate) fn new(rule: usize, plan: &plan::Rule) -> Option<Self> {
         if !plan.ends_own_alarms() && !plan.clears_alarms() && !plan.may_feed() {
             return None;

@@ -10,6 +10,7 @@ use crate::expr::{CompiledExpr, Env, Predicate, key_of, passes};
 /// Reports a rule's *margins*: how far each comparison in its condition is from its limit.
 pub(crate) struct MarginReporter {
     rule: usize,
+    /// For each comparison in the condition, the expression that computes its margin.
     margins: Vec<CompiledExpr>,
     /// The rule's output columns. `None` for a column that is not known before the rule fires.
     columns: Vec<Option<CompiledExpr>>,
@@ -74,6 +75,7 @@ impl MarginReporter {
 /// The conditions of a rule's filter whose margins are reported to the forecaster, even for events
 /// that fail them.
 pub(crate) struct MeasuredFilter {
+    /// The conjunction of the measured conditions.
     test: Option<Predicate>,
     /// The positions of the event's fields that make up the rule's key.
     key: Vec<usize>,

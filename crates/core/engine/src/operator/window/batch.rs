@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::expr::{CompiledExpr, Env};
 
-/// A batch window's compiled rule for when each batch ends.
+/// Decides when each batch of a batch window ends, by length or by time.
 pub(super) struct BatchSchedule {
     plan: plan::BatchWindow,
     /// For a window that is timed by a field of its events, the expression for that time. `None` if
@@ -14,7 +14,7 @@ pub(super) struct BatchSchedule {
     clock: Option<CompiledExpr>,
 }
 
-/// One key's timing in a batch window.
+/// When one key's batches begin and end.
 #[derive(Serialize, Deserialize)]
 pub(super) struct BatchState {
     /// The time that batch boundaries are aligned to. Unless the rule sets it, it is the start of
@@ -75,9 +75,9 @@ impl BatchSchedule {
         full
     }
 
-    /// Whether the batch's time is up and it must be released. If so, the next batch begins, and
-    /// otherwise an ended batch's timer stays off until the next row. `has_rows` says whether this
-    /// batch or the previous one, which now leaves, has any rows.
+    /// Whether the batch's time is up and it must be released, in which case the next batch begins.
+    /// `has_rows` says whether this batch or the previous one has rows. If not, nothing is released
+    /// (except under `FORCE_UPDATE`), and the timer stays off until the next row.
     pub(super) fn ends_at(&self, state: &mut BatchState, has_rows: bool, now: Timestamp) -> bool {
         if self.next_due(state).is_none_or(|end| end > now) {
             return false;

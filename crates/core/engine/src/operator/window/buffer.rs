@@ -50,15 +50,13 @@ pub(super) struct WindowBuffer {
 
 /// An expiry policy other than plain length, time and inactivity.
 enum Policy {
-    /// Keeps rows for this period, measured by the timestamp that the expression reads from each
-    /// row.
+    /// Keeps rows for this period, measured by the timestamp that the expression reads from them.
     ExternalTime(CompiledExpr, Period),
     /// Keeps the first rows, up to this number, and refuses later ones.
     FirstLength(usize),
     /// Accepts rows only for this period after the window is created.
     FirstTime(Period),
-    /// Keeps one row for each value of `keys`: the first if `first_stays`, and otherwise the
-    /// latest.
+    /// Keeps one row for each value of `keys`: the first if `first_stays`, or else the latest.
     Unique { keys: Vec<CompiledExpr>, first_stays: bool },
     /// Keeps the `size` rows that sort first by `keys`. `descending` has one flag for each key.
     Sort { size: usize, keys: Vec<CompiledExpr>, descending: Vec<bool> },
@@ -73,7 +71,7 @@ pub(super) struct BufferState {
     extra: Option<Box<Extra>>,
 }
 
-/// The state that only batches and the less common policies need.
+/// The state that only batch windows and the policies in [`Policy`] need.
 #[derive(Serialize, Deserialize)]
 struct Extra {
     /// One for each of the buffer's `other_policies`.
@@ -333,8 +331,7 @@ impl WindowBuffer {
         earliest(after(deciding, self.time), after(state.held.back(), self.inactivity))
     }
 
-    /// When a row next expires or the batch ends. With `lazily`, only the newest row's expiry
-    /// counts.
+    /// When the batch ends or a row next expires. For `lazily`, see [`Self::expiry`].
     #[inline]
     pub(super) fn next_due(&self, state: &BufferState, lazily: bool) -> Option<Timestamp> {
         let batch = self.batch.as_ref().and_then(|batch| batch.next_due(&state.batch()?.next));

@@ -11,7 +11,7 @@ use crate::collections::{RowPool, WindowRow, earliest};
 use crate::context::BudgetTracker;
 use crate::expr::{Env, WindowHistory};
 
-/// A callback for each row of a window: its time, its values, and when its batch ends.
+/// A callback for each row of a window. It gets the row's time, its values and its batch's end.
 pub(crate) type RowVisitor<'a> = &'a mut dyn FnMut(Timestamp, &[Value], Option<Timestamp>);
 
 /// A stream's compiled window. A row stays for as long as any of the buffers holds it.
@@ -178,8 +178,7 @@ impl DataWindowState {
         self.0[0].released().zip(marks).for_each(|(entry, marks)| entry.marks = *marks);
     }
 
-    /// Deduplicates `leaving`, and drops from it the rows that another buffer of the union still
-    /// holds.
+    /// Deduplicates `leaving`, and drops from it the rows that another buffer still holds.
     fn retain_departed(&self, leaving: &mut Vec<WindowRow>) {
         leaving.retain(|entry| !self.0.iter().any(|buffer| buffer.holds(entry.id)));
         leaving.sort_by_key(|entry| entry.id);

@@ -176,8 +176,8 @@ impl ExtendedWindow {
     fn change(&mut self, state: &mut ExtendedState, delta: Delta, env: &Env, out: &mut Emitter) {
         let Delta { entered, left } = delta;
         out.budget.charge(entered.len() + left.len());
-        // Find the rows that leave, so that one which enters and leaves in the same change (as when
-        // a sort window refuses it) is not tracked.
+        // Collect the ids of the leaving rows. A row that enters and leaves in the same change (as
+        // when a sort window refuses it) must not be added to the aggregates.
         let gone = HashSet::<&Ids>::from_iter(
             left.iter().filter(|_| self.tracks_row_ids).map(|it| &it.ids),
         );

@@ -33,8 +33,7 @@ pub(super) struct GeneralWindow {
     /// no result. The timer then only frees a window that gets no more rows.
     expires_lazily: bool,
     pub(super) grouping: Grouping,
-    /// The most `groupwin` windows that one key may have. In a rule without a window, the most
-    /// groups.
+    /// The most `groupwin` windows that one key may have or, without a window, the most groups.
     max_keys: usize,
     rows: RowPool,
     /// A reused buffer for the arriving row with its `prior` values appended.

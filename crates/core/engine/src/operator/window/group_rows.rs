@@ -34,9 +34,9 @@ impl HeldRows for GroupRows<'_> {
             let numbered = states.iter().enumerate();
             numbered.filter_map(|(number, state)| Some((number, state.value_of_row(id)?))).collect()
         };
-        // Marks of 0 exclude the rows that failed `where`. They also exclude the arriving row,
-        // whose marks are only set after its results are sent. The same goes for all rows of a
-        // batch, so their marks are ignored.
+        // Skip rows whose marks are 0: those that failed `where`, and the arriving row, which is
+        // marked only after its results are sent. A batch's rows are also marked only after their
+        // results, so for a batch the marks are ignored.
         let rows = (self.rows.iter().rev().take(MAX_ROWS_SEARCHED))
             .filter(|it| (it.marks != 0 || cause == RowCause::Batch) && is_in_group(&it.row))
             .take(MAX_READINGS)

@@ -64,7 +64,7 @@ pub(super) struct Group {
     reported: bool,
 }
 
-/// What enters a window.
+/// The rows that enter a window in one change.
 pub(super) enum Incoming<'a> {
     /// A single row, which is in `Env::row`. The number is the row's id.
     Arrival(u64),
@@ -77,8 +77,7 @@ pub(super) enum Incoming<'a> {
     Rows(&'a mut [WindowRow]),
 }
 
-/// The fact that a row enters or leaves one group. Under a rollup, each row causes one such change
-/// for each level.
+/// One row's entry into, or exit from, one group. Under a rollup, a row has one for each level.
 #[derive(Clone, Copy)]
 struct GroupChange {
     row: RowRef,
@@ -317,8 +316,7 @@ impl Grouping {
         }
     }
 
-    /// The marks of the row in `env` if no accumulator takes it: `PASSED_WHERE` if it passes
-    /// `where`, and otherwise 0.
+    /// Tests the row in `env` against `where`: returns `PASSED_WHERE` if it passes, or else 0.
     pub(super) fn marks_for(&self, env: &Env) -> u64 {
         if passes(&self.filter, env) { PASSED_WHERE } else { 0 }
     }
@@ -360,8 +358,8 @@ impl Grouping {
             self.marks.push(if passed { PASSED_WHERE } else { 0 });
         }
         if let Incoming::Arrival(id) = change {
-            // `#sort` may push out the arriving row itself, whose leaving copy needs the same
-            // marks.
+            // `#sort` may push out the arriving row itself. Its copy in `leaving` needs the same
+            // marks, so that it leaves its group again.
             leaving.iter_mut().filter(|it| it.id == *id).for_each(|it| it.marks = self.marks[0]);
         }
         let entering =
@@ -500,7 +498,7 @@ impl Grouping {
 /// Removes a row from a group, and from each accumulator whose bit is set in `marks`.
 #[inline]
 fn leave(group: &mut Group, id: u64, marks: u64) {
-    // A row that failed `where`, or that has id 0, was never added to the group's count.
+    // Only rows that passed `where` were counted. Id 0 means a joined row that was not aggregated.
     group.rows -= u64::from(marks != 0 && id != 0);
     each_bit(marks & !PASSED_WHERE)
         .for_each(|accumulator| group.accumulators[accumulator].remove(id));

@@ -1,5 +1,4 @@
-//! A rule's window operator, which sends each key's rows to the algorithm that owns the key's
-//! state.
+//! A rule's window operator, which passes each key's rows to the algorithm that its state is for.
 
 use std::sync::Arc;
 
@@ -26,18 +25,18 @@ use crate::operator::report::lineage::Lineage;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum WindowAlgorithm {
-    /// Only `where`, with no state.
+    /// Rows are only filtered by `where`, so no state is kept.
     Filter,
     /// Running totals over one length or time window, whose rows are packed into a ring buffer.
     SlidingAggregate,
-    /// The aggregates of a batch, without its rows.
+    /// Keeps a batch window's aggregates, and not its rows.
     TumblingAggregate,
-    /// Any windows, groups and aggregates.
+    /// Keeps the window's rows, and so supports any windows, groups and aggregates.
     GeneralWindow,
     /// The general window, extended to process many rows as one change (for joins), and to buffer
     /// results (for `output`, `order by`, `limit` and `distinct`).
     ExtendedWindow,
-    /// Whole rows with hash indexes, for other rules to read.
+    /// Keeps a store's whole rows, with hash indexes, for other rules to read.
     IndexedTable,
 }
 
@@ -63,10 +62,12 @@ pub(crate) enum WindowInput {
     End,
 }
 
-/// Holds every algorithm that can run the rule. New keys get the planned one, and a restored key
-/// stays with the one that wrote its state, so a release may plan differently and lose nothing.
+/// A rule's window operator, with every algorithm that can run the rule. A restored key stays on
+/// the algorithm that wrote its state, so a new release can plan differently and lose no state.
 pub(crate) struct WindowOperator {
+    /// The algorithm that new keys use.
     planned: WindowAlgorithm,
+    /// The `where` condition, if the algorithm is [`WindowAlgorithm::Filter`].
     filter: Option<Predicate>,
     sliding: Option<SlidingAggregate>,
     tumbling: Option<Box<TumblingAggregate>>,
@@ -76,7 +77,7 @@ pub(crate) struct WindowOperator {
     pub(crate) projection: Projection,
 }
 
-/// Unwraps the algorithm that a key's state needs.
+/// Unwraps the algorithm that a key's state needs. Panics if it was not built for this rule.
 #[inline(always)]
 fn expect_built<T>(algorithm: Option<T>) -> T {
     algorithm.expect("a restored state was not checked with `can_run`")

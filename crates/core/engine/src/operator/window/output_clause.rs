@@ -32,9 +32,9 @@ pub(super) struct OutputClause {
     per_group: bool,
     /// Whether the rule has aggregates or a `group by`.
     aggregates: bool,
-    /// Whether `output snapshot` takes its results from the rows held, rather than from the groups.
+    /// Whether `output snapshot` computes its results from the window's rows, not from the groups.
     shows_rows: bool,
-    /// Whether the insert stream is used, and whether the remove stream is.
+    /// Whether the rule needs results of the insert stream (index 0) and the remove stream (1).
     uses_stream: [bool; 2],
     /// The most groups that one key's [`OutputState`] may remember.
     max_keys: usize,
@@ -66,7 +66,7 @@ enum InitialDelay {
 /// The progress of the current output interval.
 #[derive(Default, Serialize, Deserialize)]
 struct IntervalState {
-    /// How many rows have entered, and how many have left.
+    /// How many rows have entered the window during the interval, and how many have left it.
     moved: [usize; 2],
     /// When the interval ends. `None` if it is counted in rows, or has not begun.
     end: Option<Timestamp>,
@@ -80,7 +80,7 @@ struct IntervalState {
 struct GroupOutput {
     /// The group's latest row.
     row: SharedRow,
-    /// For `output first`, each group has intervals of its own.
+    /// The group's own interval. Under `output first`, each group's intervals run separately.
     interval: IntervalState,
     /// The group's result and retraction that wait for the end of the interval.
     held: [Option<PendingResult>; 2],
@@ -169,9 +169,9 @@ impl OutputClause {
         while let Some(slot) = state.groups.timers().first_due(cx.env.now) {
             state.groups.evict(slot);
         }
-        // `fire_timers` skips intervals that it expects to be empty, but a derived event or a
-        // pattern's timer can still cause a change in one. Move the end back to that of the current
-        // interval.
+        // `fire_timers` skips ahead over intervals that it expects to be empty, but a derived event
+        // or a pattern's timer can still cause a change in one. If so, move `interval.end` back to
+        // the end of the interval that contains the current time.
         if let Some((period, end)) = self.period().zip(state.interval.end)
             && end - cx.env.now > period
         {
@@ -221,8 +221,7 @@ impl OutputClause {
         }
     }
 
-    /// Holds or sends a change's results as the output mode says, and counts it towards the
-    /// interval.
+    /// Holds or sends a change's results as the output mode says, and adds to the interval's count.
     fn take_change(
         &self,
         state: &mut OutputState,
@@ -277,8 +276,7 @@ impl OutputClause {
         if !self.per_group {
             *held = result.or(held.take());
         } else if is_removed && !is_later_change {
-            // Keep the interval's first retraction, which has the group's values from before the
-            // interval.
+            // Keep the first retraction, which has the group's values from before the interval.
             *held = held.take().or(result);
         }
         output.interval.is_used = true;
@@ -408,8 +406,7 @@ pub(super) struct ClauseContext<'a, 'e, 't> {
 }
 
 impl ClauseContext<'_, '_, '_> {
-    /// The result that a row of a group would give now. `None` if it gives none, as when `having`
-    /// fails.
+    /// The result that a row of a group would give now. `None` if, for example, `having` fails.
     fn result(
         &mut self,
         group: &[Value],
@@ -480,8 +477,7 @@ impl OutputClause {
         output.interval.is_used = false;
     }
 
-    /// Adds the results that each remembered group gives at the end of an interval, oldest group
-    /// first.
+    /// Adds each remembered group's results for the end of an interval, oldest group first.
     fn add_groups(&self, results: &mut Results, state: &mut OutputState, cx: &mut ClauseContext) {
         let retracts_unchanged =
             self.per_group && self.uses_stream[1] && self.plan.has_mode(OutputMode::All);

@@ -11,11 +11,11 @@ use crate::context::BudgetTracker;
 use crate::expr::{CompiledExpr, Env, key_of};
 use crate::operator::output::emitter::Emitter;
 
-/// The operator for one store. Each key has its own [`TableState`].
+/// The window operator that holds one store's rows. Each key has its own [`TableState`].
 pub(crate) struct IndexedTable {
     /// The key expressions of each index.
     indexes: Vec<Vec<CompiledExpr>>,
-    policy: Retention,
+    retention: Retention,
     /// The most `groupwin` windows, or rows of a [`Retention::Unique`], that one key may have.
     max_keys: usize,
 }
@@ -34,13 +34,11 @@ pub(crate) struct TableState {
 enum Retention {
     /// A row is dropped as soon as the join has read it. Used for a `unidirectional` stream.
     Nothing,
+    /// Rows stay until a statement deletes them.
     Everything,
     /// One row for each key of the index numbered `index`: the first such row if `first_stays`, or
     /// else the latest. This avoids a data window, in which replacing a row would shift the others.
-    Unique {
-        index: usize,
-        first_stays: bool,
-    },
+    Unique { index: usize, first_stays: bool },
     /// The rows that a data window holds. The expressions are the keys of `groupwin`.
     Window(DataWindow, Vec<CompiledExpr>),
 }
@@ -62,7 +60,7 @@ impl IndexedTable {
             }
             _ => None,
         };
-        let policy = match policies {
+        let retention = match policies {
             _ if store.kind == StoreKind::Unidirectional => Retention::Nothing,
             Some([]) => Retention::Everything,
             Some([ExpiryPolicy::Unique(keys)]) => {
@@ -77,14 +75,14 @@ impl IndexedTable {
             ),
         };
         let indexes = indexes.iter().map(CompiledExpr::all).collect();
-        Self { indexes, policy, max_keys: rule.budget.keys }
+        Self { indexes, retention, max_keys: rule.budget.keys }
     }
 
     /// The initial state of a key that is created at `now`.
     pub(super) fn fresh(&self, now: Timestamp) -> TableState {
         let mut state = TableState::default();
         self.reindex(&mut state);
-        if let Retention::Window(window, keys) = &self.policy
+        if let Retention::Window(window, keys) = &self.retention
             && keys.is_empty()
         {
             let slot = state.windows.add([], || window.fresh(now));
@@ -100,7 +98,7 @@ impl IndexedTable {
 
     /// In a store with one row for each key, the id of the row that has the same key as `row`.
     pub(crate) fn row_with_key_of(&self, state: &TableState, row: &[Value]) -> Option<u64> {
-        let Retention::Unique { index, .. } = self.policy else { return None };
+        let Retention::Unique { index, .. } = self.retention else { return None };
         state.rows.newest_with(index, &key_of(&self.indexes[index], &Env { row, ..Env::default() }))
     }
 
@@ -110,7 +108,7 @@ impl IndexedTable {
         // a key's state is dropped, so no join sees an id twice.
         let id = budget.step();
         let row = SharedRow::from(env.row);
-        let (window, keys) = match &self.policy {
+        let (window, keys) = match &self.retention {
             Retention::Window(window, keys) => (window, keys),
             Retention::Nothing | Retention::Everything => return self.insert(state, id, row),
             Retention::Unique { first_stays, .. } => {
@@ -161,7 +159,7 @@ impl IndexedTable {
     }
 
     pub(crate) fn remove(&self, state: &mut TableState, id: u64, budget: &mut BudgetTracker) {
-        if let (Retention::Window(window, keys), Some(row)) = (&self.policy, state.rows.row(id))
+        if let (Retention::Window(window, keys), Some(row)) = (&self.retention, state.rows.row(id))
             && let Some(slot) = state.windows.find(&key_of(keys, &Env { row, ..Env::default() }))
         {
             window.remove(&mut state.windows[slot], id, budget);
@@ -171,7 +169,7 @@ impl IndexedTable {
     }
 
     pub(super) fn fire_timers(&self, state: &mut TableState, env: &Env, out: &mut Emitter) {
-        let Retention::Window(window, _) = &self.policy else { return };
+        let Retention::Window(window, _) = &self.retention else { return };
         while let Some(slot) = state.windows.timers().first_due(env.now) {
             let (mut expired, mut replaced) = (Vec::new(), Vec::new());
             window.expire(&mut state.windows[slot], env, &mut expired);
@@ -185,7 +183,7 @@ impl IndexedTable {
 
     /// Sets the timer of the window in `slot`, and drops the window if it holds no state.
     fn reschedule(&self, state: &mut TableState, slot: usize) {
-        let Retention::Window(window, _) = &self.policy else { return };
+        let Retention::Window(window, _) = &self.retention else { return };
         state.windows.set_timer(slot, window.next_due(&state.windows[slot], false));
         if state.windows[slot].is_idle() {
             state.windows.remove(slot);
@@ -194,7 +192,7 @@ impl IndexedTable {
 
     /// Makes the pending additions and removals final, once all joins have read them.
     pub(crate) fn commit(&self, state: &mut TableState) {
-        state.rows.commit(&self.indexes, matches!(self.policy, Retention::Nothing));
+        state.rows.commit(&self.indexes, matches!(self.retention, Retention::Nothing));
     }
 }
 

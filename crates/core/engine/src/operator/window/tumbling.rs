@@ -13,7 +13,7 @@ use crate::expr::{Accumulator, Env, Predicate, passes};
 use crate::operator::output::emitter::Emitter;
 use crate::operator::report::lineage::{HeldRow, HeldRows, Lineage, RowCause};
 
-/// The operator for one rule. Each key has its own [`TumblingState`].
+/// A rule's compiled batch-window aggregation. Each key has its own [`TumblingState`].
 pub(crate) struct TumblingAggregate {
     batch: BatchSchedule,
     /// The `where` condition.
@@ -21,8 +21,7 @@ pub(crate) struct TumblingAggregate {
     accumulators: Vec<Accumulator>,
     /// The slots of a row's fields that evidence shows.
     evidence_slots: Vec<usize>,
-    /// Whether a batch that ends under `FORCE_UPDATE` gives a result when no row enters and none
-    /// leaves.
+    /// Whether `FORCE_UPDATE` makes a batch give a result even if no row enters or leaves.
     reports_empty_batches: bool,
 }
 
@@ -33,8 +32,7 @@ pub(crate) struct TumblingState {
     accumulators: Box<[AccumulatorState]>,
     /// The row count of the batch that is filling.
     held: BatchCount,
-    /// The row count of the previous batch, whose rows count as leaving when the current batch
-    /// ends.
+    /// The row count of the previous batch, whose rows leave when the current batch ends.
     released: BatchCount,
     /// The latest rows that have passed `where`.
     latest: LatestRows,
@@ -183,7 +181,7 @@ struct LatestRows {
     rows: Vec<(Timestamp, Vec<Value>)>,
     /// How many rows have been written to `rows` in this batch since the last skipped row.
     added: usize,
-    /// How many earlier rows were not kept.
+    /// How many earlier rows of the batch were counted but not stored.
     skipped: usize,
 }
 
@@ -200,8 +198,7 @@ impl LatestRows {
         self.added += 1;
     }
 
-    /// Counts a row without keeping it. The rows kept so far are no longer the latest, so they are
-    /// dropped.
+    /// Counts a row without storing it, and drops the stored rows, which are no longer the latest.
     #[inline]
     fn skip(&mut self) {
         self.skipped += 1 + std::mem::take(&mut self.added);

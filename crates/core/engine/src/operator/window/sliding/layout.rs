@@ -130,9 +130,8 @@ impl SlidingAggregate {
         Some(())
     }
 
-    /// Adds a `prior`, to be read from the words that an accumulator stores. `None` unless an
-    /// accumulator stores the same expression, and the earlier row is sure to be still in the
-    /// window.
+    /// Adds a call of `prior`, whose value will be read from the ring. `None` unless an accumulator
+    /// stores the same expression there, and the earlier row is sure to be still in the window.
     fn add_prior(&mut self, prior: &plan::Prior, windowing: &plan::WindowSpec) -> Option<()> {
         let stores_it = |(layout, plan): (&AccumulatorLayout, &plan::AccumulatorSpec)| {
             layout.word != MARKS && plan.value == prior.value && plan.filter.is_none()

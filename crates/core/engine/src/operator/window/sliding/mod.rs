@@ -28,7 +28,7 @@ const MARKS: usize = 0;
 /// The index of the word with a row's time, if times are stored.
 const TIME: usize = 1;
 
-/// The operator for one rule. Each key has its own [`SlidingState`].
+/// A rule's compiled sliding-window aggregation. Each key has its own [`SlidingState`].
 #[derive(Default)]
 pub(crate) struct SlidingAggregate {
     /// The most rows that the window holds.
@@ -45,7 +45,7 @@ pub(crate) struct SlidingAggregate {
     filter: Option<Predicate>,
     arguments: SmallVec<[Argument; 1]>,
     sole_field: Option<SoleField>,
-    /// The bit and the filter of each accumulator that has a filter.
+    /// For each accumulator that has a filter: its bit in a row's marks, and the filter.
     accumulator_filters: Vec<(u64, Predicate)>,
     /// The accumulator filters of the form `field = 'text'`, which are tested with one lookup and
     /// are not in `accumulator_filters`. Has the field's slot, a bit set of the accumulators with
@@ -72,16 +72,14 @@ struct Argument {
     value: ArgumentValue,
 }
 
-/// A shortcut for a rule whose only aggregated value is a field, and that has no condition to
-/// evaluate.
+/// A shortcut for reading rows, when a rule aggregates only one field and has no row condition.
 #[derive(Clone, Copy)]
 struct SoleField {
     /// The field's position in the event.
     slot: usize,
     /// The index of the word that stores the field's value in each row.
     word: usize,
-    /// The bits to set for a row whose field is not null: `PASSED_WHERE`, and one for each
-    /// accumulator.
+    /// The marks of a row whose field is not null: `PASSED_WHERE`, and each accumulator's bit.
     marks: u64,
 }
 
@@ -148,8 +146,7 @@ impl SlidingAggregate {
         self.update(state, (key, row), out, cx);
     }
 
-    /// The value of a `prior` for the arriving row. `None` if the earlier row is missing, or had
-    /// null.
+    /// The value of a `prior` for the arriving row. `None` if the earlier row is missing or null.
     fn prior_value(&self, state: &SlidingState, prior: &Prior) -> Option<f64> {
         let row = state.ring.row(state.ring.len().checked_sub(prior.back)?);
         (row[MARKS] & 1 << prior.accumulator != 0)
@@ -280,9 +277,8 @@ impl SlidingAggregate {
         }
     }
 
-    /// When the timer must next fire. If an expiry gives no result, expired rows can wait for the
-    /// next arrival, so the timer is set only for the newest row, to free a window that has gone
-    /// quiet.
+    /// When the timer must next fire. If expiries give no results, expired rows can wait for the
+    /// next arrival, so the timer is set only for the newest row, to free an idle key's window.
     #[inline(always)]
     pub(super) fn next_due(&self, state: &SlidingState) -> Option<Timestamp> {
         let newest = state.ring.len().checked_sub(1)?;
