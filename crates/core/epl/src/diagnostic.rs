@@ -26,8 +26,8 @@ impl Span {
         Self { start: self.start, end: last.end }
     }
 
-    /// The source snippet for the span. It is given only the span's own lines, since rendering
-    /// takes time in proportion to the length of the text.
+    /// Builds the source snippet for the span. It contains only the span's own lines, since
+    /// rendering takes time in proportion to the length of the text.
     fn snippet<'a>(self, path: &'a str, source: &'a str) -> Element<'a> {
         let first = source[..self.start].rfind('\n').map_or(0, |at| at + 1);
         let end = source[self.end..].find('\n').map_or(source.len(), |at| self.end + at + 1);
@@ -42,7 +42,7 @@ impl Span {
     }
 }
 
-/// How much a diagnostic matters.
+/// Whether a diagnostic is an error or a warning.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Severity {
@@ -160,7 +160,7 @@ pub(crate) fn truncated(text: String, max_bytes: usize) -> String {
     if kept.len() == text.len() { text } else { format!("{kept}…") }
 }
 
-/// The name that `wrong` is most likely a misspelling of.
+/// The name in `known` that `wrong` is most likely a misspelling of.
 pub(crate) fn nearest<'a>(wrong: &str, known: &[&'a str]) -> Option<&'a str> {
     /// Names longer than this many bytes are skipped, since edit distance takes quadratic time.
     const LONGEST_COMPARED: usize = 100;

@@ -10,7 +10,7 @@ pub struct Options {
     pub key_field: Option<String>,
     /// If set, the rules match as usual, but raise no alarms or early warnings.
     pub raises_no_alarms: bool,
-    /// Variables that are not folded into constants, so that the tuner can find them in the plan.
-    /// They cannot be used where a constant is required.
+    /// Variables that are not folded into constants, so that the threshold tuner can find them in
+    /// the plan. They cannot be used where a constant is required.
     pub unfolded: Vec<String>,
 }

@@ -29,14 +29,12 @@ pub struct Batch {
     values: Vec<Value>,
 }
 
-/// A record without its values. Kept small, because scanning headers dominates the cost of a simple
-/// rule.
+/// A record without its values. Kept small, since simple rules spend most time scanning headers.
 #[derive(Clone, Copy, Debug)]
 struct Header {
     time: Timestamp,
     ty: EventType,
-    /// The end of the record's values in `Batch::values`. They start at the previous header's
-    /// `end`.
+    /// The index in `Batch::values` where this record's values end, and the next record's begin.
     end: u32,
 }
 

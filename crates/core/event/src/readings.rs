@@ -16,8 +16,8 @@ pub struct Shape {
     pub ty: String,
     /// The field names, in the order of a reading's values.
     pub fields: Vec<String>,
-    /// Whether the comma is the decimal mark in ambiguous text such as `1,234` or `1.234`, in case
-    /// a schema declares the field as a number. `None` if the input has not shown its mark.
+    /// Whether ambiguous text such as `1,234` uses a decimal comma. This matters if a schema
+    /// declares the field as a number. `None` if the input has not revealed its decimal mark.
     pub has_decimal_comma: Option<bool>,
 }
 

@@ -43,9 +43,9 @@ impl fmt::Display for Type {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Field {
-    /// The name, which is case-sensitive.
+    /// The field's name, which is case-sensitive.
     pub name: String,
-    /// The type.
+    /// The type of the field's values.
     pub ty: Type,
 }
 
@@ -64,7 +64,7 @@ pub struct Schema {
     pub name: String,
     /// The fields, in the order that an event holds its values.
     pub fields: Vec<Field>,
-    /// Whether rules produce events of this type. Input may hold them too.
+    /// Whether a rule produces events of this type. Such events may also arrive as input.
     pub derived: bool,
 }
 

@@ -24,8 +24,7 @@ enum Repr {
     Shared(Arc<Box<str>>),
 }
 
-/// An inline string's 15 bytes as two overlapping 64-bit words, to compare and hash it without a
-/// loop.
+/// Reads an inline string's 15 bytes as two overlapping words, for loop-free comparing and hashing.
 #[inline]
 fn words(bytes: &[u8; INLINE_BYTES + 1]) -> u128 {
     let word = |chunk: Option<&[u8; 8]>| u128::from(chunk.map_or(0, |c| u64::from_le_bytes(*c)));
@@ -63,8 +62,7 @@ impl Text {
         }
     }
 
-    /// Builds an inline string from an integer that holds its bytes and length, as [`pack`] gives
-    /// it.
+    /// Builds an inline string from the integer that [`pack`] makes of its bytes and length.
     #[inline(always)]
     fn unpack(packed: u128) -> Self {
         let [bytes @ .., _] = packed.to_le_bytes();

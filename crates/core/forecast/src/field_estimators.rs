@@ -5,13 +5,12 @@ use std::collections::{BTreeMap, VecDeque};
 use portent_event::Value;
 use serde::{Deserialize, Serialize};
 
-/// The number of firings that a regression effectively remembers.
+/// The memory of a regression's exponential weighting, as a number of firings.
 const MEMORY: f64 = 200.0;
 /// How many of a non-numeric column's latest values are kept.
 const REMEMBERED_VALUES: usize = 15;
 
-/// A regression is used only after this many firings. With fewer, a good fit is likely to be
-/// chance.
+/// A regression is used only after this many firings, since an earlier good fit may be chance.
 const MIN_FIRINGS: f64 = 8.0;
 /// A regression is used only if its R² (fraction of variance explained) is at least this.
 const MIN_R_SQUARED: f64 = 0.3;

@@ -39,7 +39,7 @@ pub enum Report<'a> {
         rule: usize,
         /// The attempt that the update is about.
         attempt: AttemptId,
-        /// The engine's time.
+        /// The time of the update, on the engine's clock.
         time: Timestamp,
         /// What has happened to the attempt.
         update: AttemptUpdate<'a>,
@@ -166,7 +166,7 @@ impl Forecaster {
         self.models.get(rule)?.as_ref()
     }
 
-    /// A rule's score so far, if it is forecast.
+    /// The accuracy of a rule's forecasts so far. `None` if the rule is not forecast.
     pub fn scorecard(&self, rule: usize) -> Option<&Scorecard> {
         self.model(rule).map(Model::scorecard)
     }

@@ -9,11 +9,11 @@ use std::collections::BTreeMap;
 use portent_plan::{RuleOutline, StepSet};
 use serde::{Deserialize, Serialize};
 
-/// The probability of a state before any attempt that reached it has ended.
+/// The probability of firing that is assumed for a state, until an attempt that reached it ends.
 const PRIOR: f64 = 0.5;
 
-/// The most states that are counted, since a rule of n steps in any order has 2ⁿ. Any further state
-/// always gets the probability [`PRIOR`].
+/// The most states that are counted, since a rule of n steps in any order has 2ⁿ of them. Any
+/// further state always gets the probability [`PRIOR`].
 const MAX_STATES: usize = 4096;
 
 /// One rule's counts of attempts, for each state.
@@ -38,8 +38,7 @@ struct Counts {
     fired_in_passing: u64,
 }
 
-/// The counts for one set of a rule's steps: how often it occurred, and how often the rule then
-/// fired.
+/// How often one set of a rule's steps occurred, and how often the rule then fired.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Edge {
@@ -48,7 +47,7 @@ pub struct Edge {
     /// How often these steps have occurred. As in the paper, a single step also counts when it was
     /// taken with or after others.
     pub frequency: u64,
-    /// How many of those occurrences ended in a firing.
+    /// How many of the occurrences in `frequency` ended in a firing.
     pub fires: u64,
     /// The fraction that fired, of the ended attempts that have been in exactly this state. `None`
     /// if none has ended.
@@ -69,14 +68,14 @@ fn single_steps(steps: StepSet) -> impl Iterator<Item = StepSet> {
     (0..length).map(|step| 1 << step).filter(move |step| steps & step != 0)
 }
 
-/// The steps that are added in going from state `from` to state `to`, unless `to` is just one step.
-/// See [`Counts::seen_in_passing`].
+/// The single steps that count as [seen in passing](Counts::seen_in_passing) when an attempt moves
+/// from state `from` to state `to`: the steps that it adds, unless `to` has only one step.
 fn seen_in_passing(from: StepSet, to: StepSet) -> impl Iterator<Item = StepSet> {
     single_steps(to & !from).filter(move |step| *step != to)
 }
 
-/// Calls `visit` on each state in `path`. Returns the steps in `taken` that were never a one-step
-/// state on that path.
+/// Calls `visit` on each state in `path`. Returns the steps in `taken` that were only seen in
+/// passing: those that were never the attempt's only step.
 fn walk(path: impl Path, taken: StepSet, visit: impl FnMut(&StepSet)) -> StepSet {
     let lone_steps = path.inspect(visit).filter(|state| state.is_power_of_two());
     lone_steps.fold(taken, |in_passing, step| in_passing & !step)
@@ -173,7 +172,7 @@ impl Graph {
         }
     }
 
-    /// All edges, those with fewer steps first.
+    /// The counts of every state, as edges. Those with fewer steps come first.
     pub(crate) fn edges(&self, outline: &RuleOutline, threshold: f64) -> Vec<Edge> {
         let reaches = |(state, counts): &(&StepSet, &Counts)| {
             !outline.branches.contains(state) && counts.fired_fraction() >= Some(threshold)

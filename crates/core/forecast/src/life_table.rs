@@ -25,11 +25,10 @@ const EDGES: [f32; SPANS + 1] = {
     edges
 };
 
-/// The hazard per span that gives a probability of one half over the whole time limit.
+/// The prior hazard of a span. It gives a probability of one half over the whole time limit.
 const PRIOR_HAZARD: f32 = std::f32::consts::LN_2 / SPANS as f32;
 
-/// Smooths each span's hazard towards that of the previous span, which gets the weight of this many
-/// attempts.
+/// How strongly a span's hazard is smoothed towards the previous span's, as a number of attempts.
 const SMOOTHING: f32 = 2.0;
 
 /// How many finished attempts a table effectively remembers.
@@ -77,14 +76,12 @@ impl WaitCounts {
     }
 }
 
-/// The chance of firing by time waited, for attempts that have taken one set of steps.
+/// The probability of firing as a function of the time waited, for one set of steps taken.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct LifeTable {
-    /// The waits of finished attempts that [`LifeTable::refresh`] has not yet merged into
-    /// `finished`.
+    /// The waits of finished attempts that [`Self::refresh`] has yet to merge into `finished`.
     pub(crate) fresh: WaitCounts,
-    /// For each span, the firings and time at risk of finished attempts. Older attempts count for
-    /// less.
+    /// For each span, the firings and time at risk of finished attempts, with older ones decayed.
     finished: [(f32, f32); SPANS],
     /// At each boundary between spans, the sum of the hazards before it.
     cumulative: [f32; SPANS + 1],

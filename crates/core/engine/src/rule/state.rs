@@ -28,12 +28,11 @@ pub(crate) struct KeyState {
 const _: () = assert!(size_of::<KeyState>() <= 80, "with its key, it fills two cache lines");
 
 impl KeyState {
-    /// The approximate size of the state, in bytes.
     pub(crate) fn bytes(&self) -> usize {
         self.matching.bytes() + self.window.bytes()
     }
 
-    /// Prefetches what the key's next event will read first.
+    /// Prefetches the state that an event visits first: the match state if any, or else the window.
     #[inline(always)]
     pub(crate) fn prefetch(&self) {
         match self.matching {

@@ -11,7 +11,7 @@ use crate::context::{RuleContext, StoreEdit};
 use crate::operator::window::operator::{WindowInput, WindowState};
 use crate::operator::window::table::TableState;
 
-/// Read access to a store's rows, through the keys of the rule that holds the store.
+/// Read access to a store's rows. It wraps the per-key states of the rule that holds the store.
 #[derive(Clone, Copy)]
 pub(crate) struct StoreReader<'a>(pub(crate) &'a Keys);
 
@@ -22,6 +22,7 @@ impl<'a> StoreReader<'a> {
         Some(&keys[keys.find(key)?].window)
     }
 
+    /// The store's state for one key. `None` if the store lacks the key, or keeps no table of rows.
     pub(crate) fn table(self, key: &[Value]) -> Option<&'a TableState> {
         self.window_state(key)?.table()
     }
@@ -30,7 +31,7 @@ impl<'a> StoreReader<'a> {
         Some(&self.table(key)?.rows)
     }
 
-    /// In a table, the id of the row that has the same primary key as `row`.
+    /// The id of the row whose primary key equals that of `row`, in the table for the rule's `key`.
     pub(crate) fn row_with_key_of(self, key: &[Value], row: &[Value]) -> Option<u64> {
         self.0.pipeline.window.table.as_ref()?.row_with_key_of(self.table(key)?, row)
     }
@@ -42,8 +43,7 @@ impl<'a> StoreReader<'a> {
     }
 }
 
-/// Applies a change of a store to one rule: the rule that holds the store, a rule that joins it, or
-/// a rule that runs in a context.
+/// Write access to a rule's state, for a rule that holds a store, joins one, or runs in a context.
 pub(crate) struct StoreWriter<'a> {
     pub(super) keys: &'a mut Keys,
     pub(super) limits: &'a mut Limits,
@@ -64,7 +64,7 @@ impl StoreWriter<'_> {
         self.finish_change(slot, cx);
     }
 
-    /// Makes the store's changes final, once all of its joins have taken them.
+    /// Makes the store's changes final. Call this after every join that reads them has run.
     pub(crate) fn commit(&mut self) {
         while let Some(key) = self.keys.changed.pop() {
             let Keys { state: RuleState { keys, .. }, pipeline, .. } = self.keys;
@@ -90,7 +90,7 @@ impl StoreWriter<'_> {
         self.finish_change(slot, cx);
     }
 
-    /// Fills a new key of a join from the rows that its stores already hold.
+    /// Initialises a join's state for a new key, from the rows that its stores already hold.
     pub(crate) fn prime_join(&mut self, key: &[Value], cx: &mut RuleContext) {
         if self.keys.pipeline.matching.join().is_some()
             && let Some(slot) = self.find_or_add(key, cx)
@@ -109,7 +109,7 @@ impl StoreWriter<'_> {
         }
     }
 
-    /// Gives the rule a state for a context partition, unless it has one.
+    /// Creates the rule's state for a context partition, unless it exists already.
     pub(crate) fn begin_partition(&mut self, key: &[Value], cx: &mut RuleContext) {
         if !self.keys.is_suspended() && self.keys.state.keys.find(key).is_none() {
             let slot = self.keys.add(key, cx);
@@ -119,7 +119,7 @@ impl StoreWriter<'_> {
         }
     }
 
-    /// Gives the results of `output when terminated`.
+    /// Emits the results that `output when terminated` has held back for a context partition.
     pub(crate) fn flush_partition(&mut self, key: &[Value], cx: &mut RuleContext) {
         if let Some(slot) = self.keys.state.keys.find(key) {
             self.apply(slot, WindowInput::End, cx);

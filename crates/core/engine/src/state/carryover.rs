@@ -1,5 +1,5 @@
 //! Decides which rules keep their state through an edit. The engine, the matcher, the console's dry
-//! run and why queries all ask here, and so agree.
+//! run and why queries all use this module, so that they agree.
 
 use hashbrown::{HashMap, HashSet};
 use portent_plan::{Program, Rule};
@@ -11,8 +11,7 @@ use crate::physical::PhysicalPlan;
 
 /// Which rules of one version of a program keep their state in the next.
 pub struct Carryover {
-    /// By each old rule's number, the new rule that takes over its state. `None` if the state is
-    /// dropped.
+    /// Indexed by old rule number: the new rule that takes over the state, or `None` to drop it.
     pub(super) successors: Vec<Option<Successor>>,
     /// The names of the rules that keep their state.
     kept: HashSet<String>,
@@ -29,17 +28,17 @@ pub(super) struct Successor {
 }
 
 impl Successor {
-    /// `old_matching` is the encoded pattern of the rule whose state is taken over.
+    /// `plan` is the new rule, and `old_matching` is the old rule's encoded `MatchSpec`.
     pub(super) fn new(rule: usize, plan: &Rule, old_matching: &[u8]) -> Self {
         Self { rule, has_new_thresholds: old_matching != encoded(&plan.matching) }
     }
 }
 
 impl Carryover {
-    /// A rule keeps its state if the new version has a rule of the same name, and there is no
-    /// [`reset_reason`].
+    /// Compares two versions of a program. A rule keeps its state if `new` has a rule of the same
+    /// name, and the pair has no [`reset_reason`].
     pub fn between(old: &Program, new: &Program) -> Self {
-        let numbers = numbers_by_name(new);
+        let numbers = rule_numbers_by_name(new);
         let successors = Vec::from_iter(old.rules().iter().map(|before| {
             let rule = *numbers.get(&*before.name)?;
             let after = &new.rules()[rule];
@@ -57,7 +56,7 @@ impl Carryover {
     }
 }
 
-pub(super) fn numbers_by_name(program: &Program) -> HashMap<&str, usize> {
+pub(super) fn rule_numbers_by_name(program: &Program) -> HashMap<&str, usize> {
     program.rules().iter().map(|rule| &*rule.name).zip(0..).collect()
 }
 

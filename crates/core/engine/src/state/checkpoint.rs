@@ -8,7 +8,7 @@ use std::borrow::Cow;
 use portent_plan::{Placement, Program, Rule};
 use serde::{Deserialize, Serialize};
 
-use super::carryover::{Carryover, Successor, numbers_by_name};
+use super::carryover::{Carryover, Successor, rule_numbers_by_name};
 use super::encoding::encoded;
 use super::fingerprint::StateFingerprint;
 use crate::context::{Fault, Options, Output};
@@ -18,8 +18,8 @@ use crate::rule::RuleState;
 
 const MAGIC: &[u8] = b"portent-engine";
 
-/// The checkpoint format that is written. Version 1 differs only in [one
-/// flag](StateFingerprint::with_v1_flag), and is still read.
+/// The version of the checkpoint format that is written. Version 1, which is still read, differs
+/// only in [a flag in the state fingerprint](StateFingerprint::with_v1_flag).
 const VERSION: u8 = 2;
 
 /// The panic message for a failure to serialise state.
@@ -29,10 +29,10 @@ pub(super) const ENCODABLE: &str = "a state holds nothing that postcard refuses"
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum RestoreError {
-    /// It is cut short, altered, or not a checkpoint at all.
+    /// The bytes are truncated, altered, or not a checkpoint at all.
     #[error("the checkpoint is damaged")]
     Damaged,
-    /// A later release wrote it.
+    /// A later release wrote the checkpoint, in this format version.
     #[error("the checkpoint has format {0}, and this release reads formats up to {VERSION}")]
     UnknownFormat(u8),
 }
@@ -71,7 +71,7 @@ impl Engine {
         let entity_clocks = Cow::Borrowed(&self.entity_clocks[..]);
         let saved = Saved { clock: self.clock, rules: rules.collect(), entity_clocks };
         let header = [MAGIC, &[VERSION], &[0; 4]].concat();
-        // A state can be large, so enough is reserved for it to be copied only once.
+        // The state can be large, so reserve enough space that the buffer need not be reallocated.
         let state_bytes: usize = saved.rules.iter().map(|rule| rule.state.len()).sum();
         let mut bytes = Vec::with_capacity(state_bytes * 9 / 8);
         bytes.extend(&header);
@@ -81,8 +81,8 @@ impl Engine {
         bytes
     }
 
-    /// An engine that continues from a checkpoint, which any release may have written, with any
-    /// options. The caller must [report the lost rules](Self::report_lost_rules).
+    /// Creates an engine from a checkpoint, whichever release and options wrote it. The caller must
+    /// then [report the rules that lost their state](Self::report_lost_rules).
     ///
     /// With a `carryover`, the checkpoint is of the program's previous version: only the rules that
     /// the carryover keeps get their state, and [`Self::resume`] then puts the new budgets in force.
@@ -113,13 +113,13 @@ impl Engine {
         &self.lost_rules
     }
 
-    /// Reports each lost rule as a [`Fault::StateLost`], and empties the list.
+    /// Reports a [`Fault::StateLost`] for each of [`Self::lost_rules`], and empties that list.
     pub fn report_lost_rules(&mut self, sink: &mut dyn FnMut(Output)) {
         self.lost_rules.drain(..).for_each(|rule| sink(Output::Fault(Fault::StateLost { rule })));
     }
 
-    /// A new engine for the program `new`, with default options, that takes over this engine's
-    /// state as an edit from `old` does.
+    /// Creates an engine (with default options) for the program `new`, an edited version of `old`.
+    /// It takes over the state of each rule that can keep its state through the edit.
     pub(crate) fn edited(&self, old: &Program, new: &Program) -> Self {
         let carryover = Carryover::between(old, new);
         let restored =
@@ -166,7 +166,7 @@ fn match_by_fingerprint(
     version: u8,
     program: &Program,
 ) -> Vec<Option<Successor>> {
-    let numbers = numbers_by_name(program);
+    let numbers = rule_numbers_by_name(program);
     let successor = |saved: &SavedRule| {
         let rule = *numbers.get(&*saved.name)?;
         let plan = &program.rules()[rule];

@@ -49,11 +49,11 @@ pub fn snapshot_without_rules(
 
 /// # Entities
 ///
-/// An `entity` is given as each value that may stand for it in a key, such as `"7"` and `7`.
+/// An `entity` parameter lists every value that can stand for the entity, such as `"7"` and `7`.
 impl Engine {
-    /// Tells the engine which part of each rule's key names the entity. `part_of` maps a rule's
-    /// number to that position. Required for snapshots of entities, and for evicting only from an
-    /// entity that is over its share.
+    /// Tells the engine where the entity is in each rule's key: `part_of` maps a rule's number to
+    /// the entity's index in the key. Required for snapshots of entities, and for evicting only
+    /// from an entity that is over its share.
     pub fn index_entities(&mut self, program: &Program, part_of: impl Fn(usize) -> Option<usize>) {
         let rules = self.scheduler.rules.iter_mut().zip(program.rules());
         for (number, (rule, plan)) in rules.enumerate() {
@@ -119,8 +119,8 @@ impl Engine {
         snapshot
     }
 
-    /// Removes an entity's state, and frees its clock. Its attempts get no outcome, as its events
-    /// may be about to run again.
+    /// Removes an entity's state, and frees its clock. No outcome is reported for its open
+    /// attempts, since a correction may be about to replay its events.
     pub fn drop_entity(&mut self, clock: usize, entity: &[Value]) {
         self.free_entity_clock(clock);
         for Rule { keys, .. } in &mut self.scheduler.rules {

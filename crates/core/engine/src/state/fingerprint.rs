@@ -47,8 +47,8 @@ impl StateFingerprint {
         let mut inputs = rule.inputs.clone();
         let mut matching = rule.matching.clone();
         let mut windowing = rule.windowing.clone();
-        // Put the forecast conditions back into the filter, so that adding `@anticipate` does not
-        // change the fingerprint.
+        // `@anticipate` moves numeric comparisons out of the filter, to measure them. Put them
+        // back, so that adding that annotation does not change the fingerprint.
         if let Some(measured) = rule.measured_filter() {
             inputs[0].filter.extend(measured.conditions.iter().cloned());
         }
@@ -110,8 +110,8 @@ fn optional_parts(program: &Program, rule: &Rule, inputs: &[Input]) -> Vec<u8> {
     bytes
 }
 
-/// Whether every row stops affecting the state eventually: all windows expire their rows, and no
-/// aggregate outlasts them.
+/// Whether each row's effect on the state is temporary: every window expires its rows, and no
+/// aggregate (such as `countever`) outlasts them.
 fn forgets_all_rows(WindowSpec { windows, accumulators, .. }: &WindowSpec) -> bool {
     let empties = |buffer: &WindowBuffer| {
         buffer.batch.is_some() || buffer.policies.iter().any(ExpiryPolicy::expires_every_row)

@@ -6,7 +6,7 @@ use portent_plan::{Expr, MatchSpec, Placement, Program, Rule};
 use super::query::WhyRequest;
 use crate::context::EvidenceReading;
 
-/// The entity that a why query is about.
+/// The entity that a why query is about, and how to recognise it in events and keys.
 pub(super) struct Entity {
     /// The entity's name as text, and as each number or boolean that it parses as. Empty if the
     /// query is about all events.
@@ -72,12 +72,13 @@ impl Entity {
             || self.is_among(slots.iter().map(|slot| &event.values[*slot]))
     }
 
+    /// Whether the rule's state under `key` belongs to this entity.
     pub(super) fn owns_key(&self, key: &[Value]) -> bool {
         self.is_local || self.spellings.is_empty() || self.is_among(key.iter())
     }
 
-    /// Whether state with this key and these readings is the entity's, or is shared by all
-    /// entities.
+    /// Whether a part of the rule's state, given by its key and the readings in it, belongs to this
+    /// entity or is shared by all entities.
     pub(super) fn owns(&self, key: &[Value], readings: &[EvidenceReading]) -> bool {
         let values = readings.iter().flat_map(|reading| &reading.values);
         let names = values.filter(|(field, _)| self.fields.contains(field));

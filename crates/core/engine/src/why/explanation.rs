@@ -29,7 +29,7 @@ pub struct Explanation {
     pub findings: Vec<Finding>,
 }
 
-/// Something that happened in the rule, or a part of its state.
+/// One fact in an [`Explanation`]: something that happened in the rule, or a part of its state.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Finding {
@@ -50,15 +50,15 @@ pub struct Finding {
 /// The kinds of [`Finding`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FindingKind {
-    /// An event passed the filter, or took the step.
+    /// An event passed the rule's filter, or was accepted as a step of its pattern.
     Taken,
-    /// An event failed a condition of the filter or the step.
+    /// An event failed a condition of the rule's filter, or of a step of its pattern.
     Refused,
     /// An event passed a step's filter, but no attempt was waiting for that step.
     Unawaited,
     /// An event matched a step under a `not`, which ends the attempt.
     Forbidden,
-    /// An attempt ran out of time while it waited for the step.
+    /// An attempt ran out of time while it waited for the step in [`Finding::subject`].
     TimedOut,
     /// An attempt of a `CONDITION` rule was replaced by a new one, as the step that opened it
     /// occurred again.
@@ -78,7 +78,7 @@ pub enum FindingKind {
     Missing,
     /// The window holds rows.
     Window,
-    /// Attempts are waiting for the step or the timer.
+    /// Attempts are waiting for the step or timer in [`Finding::subject`].
     Waiting,
     /// Attempts are open that would end if an event matched this step, which is under a `not`.
     Guarding,
@@ -90,7 +90,7 @@ impl Finding {
     }
 }
 
-/// The latest finding of each kind.
+/// A why query's findings. Repeats of a finding are merged into the latest one.
 #[derive(Default)]
 pub(super) struct FindingSet(Vec<(Topic, Finding)>);
 

@@ -37,15 +37,13 @@ pub struct WhyRequest {
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum WhyError {
-    /// No rule has the requested name, which is the first field. The second lists the existing
-    /// rules' names.
+    /// The rule does not exist. The fields are the requested name, and a list of the valid names.
     #[error("there is no rule `{0}`; there are {1}")]
     UnknownRule(String, String),
     /// The rule reads predictions, which are not stored.
     #[error("`{0}` reads predictions, which cannot be worked out again")]
     ReadsPredictions(String),
-    /// The rule uses a store, an output clause or `match_recognize`, which why queries do not
-    /// support.
+    /// The rule uses what why queries cannot trace: a store, an output clause or `match_recognize`.
     #[error(
         "`{0}` joins, looks up, recognizes or holds back rows, which only the evidence of its alarms accounts for"
     )]
@@ -60,12 +58,10 @@ pub struct WhyQuery {
     request: WhyRequest,
     upstream: Upstream,
     traced: TracedRule,
-    /// The name and the rules of the traced rule's rule group, which decide whether an edit keeps
-    /// its state.
+    /// The name and program of the traced rule's group, for deciding if an edit keeps its state.
     group: (String, Program),
     log: Log,
-    /// Whether a record later than the requested moment has been seen. All further records are then
-    /// ignored.
+    /// Whether a record after the requested moment has arrived, so that the rest are ignored.
     is_over: bool,
 }
 
@@ -81,7 +77,7 @@ struct Upstream {
 }
 
 impl WhyQuery {
-    /// A query that has seen no event.
+    /// Creates a query, to which [`Self::handle`] then gives the past records.
     pub fn new(program: &Program, request: WhyRequest) -> Result<Self, WhyError> {
         let name = || request.rule.clone();
         let rules = program.rules().iter().enumerate();

@@ -20,7 +20,6 @@ pub(super) struct StepTracer {
     links: Vec<(StepSet, Predicate)>,
 }
 
-/// One step's compiled conditions.
 struct TracedStep {
     filter: Option<Predicate>,
     /// The conditions that read earlier steps.
@@ -62,18 +61,18 @@ impl StepTracer {
     pub(super) fn offer(
         &self,
         plan: &plan::Rule,
-        rule: Inspector,
+        state: Inspector,
         recorder: &EvidenceRecorder,
         event: Event,
         now: Timestamp,
     ) -> Vec<(usize, Finding)> {
-        let offer = Offer { steps: self, plan, rule, recorder, event, now };
-        let mut findings = offer.trace_steps(false);
+        let test = EventTest { steps: self, plan, state, recorder, event, now };
+        let mut findings = test.trace_steps(false);
         if let MatchSpec::Steps(steps) = &plan.matching {
             if steps.within.is_none() && !findings.iter().any(is_taken) {
-                findings = offer.reopen().unwrap_or(findings);
+                findings = test.supersede().unwrap_or(findings);
             }
-            // An event takes one step at most.
+            // In a `CONDITION` rule an event takes one step at most, so keep the first `Taken`.
             let mut taken = 0;
             findings.retain(|found| {
                 taken += usize::from(is_taken(found));
@@ -91,20 +90,19 @@ fn is_taken((_, finding): &(usize, Finding)) -> bool {
     finding.kind == FindingKind::Taken
 }
 
-/// An event that the traced rule is about to process, with everything needed to predict its effect.
+/// Tests one event against the traced rule's steps and state, before the rule processes it.
 #[derive(Clone, Copy)]
-struct Offer<'a> {
+struct EventTest<'a> {
     steps: &'a StepTracer,
     plan: &'a plan::Rule,
-    rule: Inspector<'a>,
+    state: Inspector<'a>,
     recorder: &'a EvidenceRecorder,
     event: Event<'a>,
     now: Timestamp,
 }
 
-impl Offer<'_> {
-    /// The key that the event has as an input of `step`. All null if that step's events go to every
-    /// key.
+impl EventTest<'_> {
+    /// The key that `step` reads from the event. All null if its events go to every key.
     fn key(self, step: usize) -> Vec<Value> {
         match (&self.plan.inputs[step].key, &self.plan.placement) {
             (Some(slots), _) => slots.iter().map(|slot| self.event.values[*slot].clone()).collect(),
@@ -118,23 +116,23 @@ impl Offer<'_> {
     fn pending_steps(self, step: usize) -> Vec<(Vec<Value>, PendingStep)> {
         let own = self.key(step);
         let goes_to_all = self.plan.inputs[step].key.is_none();
-        let waits = self.rule.pending_steps(|key| goes_to_all || key == own);
+        let waits = self.state.pending_steps(|key| goes_to_all || key == own);
         waits.into_iter().map(|(key, wait)| (key.to_vec(), wait)).collect()
     }
 
-    /// A finding for each step of the event's type. `is_reopening` ignores any open attempt.
-    fn trace_steps(self, is_reopening: bool) -> Vec<(usize, Finding)> {
+    /// A finding for each step of the event's type. With `as_if_new`, open attempts are ignored.
+    fn trace_steps(self, as_if_new: bool) -> Vec<(usize, Finding)> {
         let steps =
             (0..self.steps.steps.len()).filter(|step| self.plan.inputs[*step].ty == self.event.ty);
-        steps.map(|step| (step, self.trace_step(step, is_reopening))).collect()
+        steps.map(|step| (step, self.trace_step(step, as_if_new))).collect()
     }
 
     /// The findings for an event that replaces the open attempt of a `CONDITION` rule with a new
     /// attempt. `None` if the event does not do that.
-    fn reopen(self) -> Option<Vec<(usize, Finding)>> {
+    fn supersede(self) -> Option<Vec<(usize, Finding)>> {
         let mut findings = self.trace_steps(true);
         let opens = |found: &&(usize, Finding)| {
-            is_taken(found) && self.rule.opening_step(&self.key(found.0)) == Some(found.0)
+            is_taken(found) && self.state.opening_step(&self.key(found.0)) == Some(found.0)
         };
         let (_, PendingStep { step, row, .. }) =
             self.pending_steps(findings.iter().find(opens)?.0).pop()?;
@@ -147,17 +145,16 @@ impl Offer<'_> {
         Some(findings)
     }
 
-    /// Whether step `number` would take the event, and why. `is_reopening` ignores any open
-    /// attempt.
-    fn trace_step(self, number: usize, is_reopening: bool) -> Finding {
+    /// Finds whether step `number` would take the event. `as_if_new` ignores open attempts.
+    fn trace_step(self, number: usize, as_if_new: bool) -> Finding {
         let Self { steps, plan, recorder, event, now, .. } = self;
         let step = &steps.steps[number];
         let is_stream = matches!(plan.matching, MatchSpec::Stream);
         let mut waits =
-            if is_reopening || is_stream { Vec::new() } else { self.pending_steps(number) };
+            if as_if_new || is_stream { Vec::new() } else { self.pending_steps(number) };
         let is_fresh = match &plan.matching {
             MatchSpec::Pattern(pattern) => {
-                pattern.restarts || !self.rule.has_key(&self.key(number))
+                pattern.restarts || !self.state.has_key(&self.key(number))
             }
             _ => waits.is_empty(),
         };

@@ -17,14 +17,13 @@ use crate::operator::report::evidence::{EvidenceRecorder, HavingTrace};
 /// The rule that a why query is about, running alone in an engine of its own.
 pub(super) struct TracedRule {
     pub(super) entity: Entity,
-    /// The names of the types of which the entity has had an event.
+    /// The names of the event types that have occurred for the entity.
     pub(super) seen_types: BTreeSet<String>,
     program: Program,
     engine: Engine,
     recorder: EvidenceRecorder,
     steps: StepTracer,
-    /// The name of each type that the rule reads, with the names of the rules that derive that
-    /// type.
+    /// The name of each event type that the rule reads, with the rules that derive that type.
     feeders: Vec<(String, Vec<String>)>,
     /// The earliest time at which one of the entity's attempts may time out.
     deadline: Option<Timestamp>,
@@ -129,8 +128,7 @@ impl TracedRule {
         }
     }
 
-    /// Gives the engine a record, and logs the entity's matches and its `where` and `having`
-    /// outcomes.
+    /// Runs a record, and logs the entity's matches and the outcomes of `where` and `having`.
     fn run(&mut self, time: Timestamp, event: Option<Event>, log: &mut Log) {
         self.engine.handle(Record { time, event }, &mut |_| {});
         // Rule 0 is the traced rule. If that has a `where`, rule 1 is a copy that tests it as a

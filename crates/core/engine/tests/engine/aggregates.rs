@@ -132,7 +132,7 @@ fn a_spike_that_has_left_the_window_leaves_no_rounding_error_in_stddev() {
 #[test]
 fn consecutive_spikes_leave_no_rounding_error_once_they_expire() {
     let values = [1e30, 1e15, 0.1, 0.2, 0.7, 0.3].map(Some);
-    // The large values leave together, with no arrival between them.
+    // Readings with equal times leave the window together, with no arrival between them.
     let readings: Vec<Reading> = [0, 0, 5, 5, 5, 10].into_iter().zip(values).collect();
     let left = [0.1, 0.2, 0.7, 0.3];
     for rows in run_all_algorithms(Window::Time(10), &readings) {

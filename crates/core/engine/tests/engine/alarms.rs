@@ -29,11 +29,12 @@ fn engine(program: &Program) -> Engine {
     Engine::new(program, &options)
 }
 
+/// The time this many seconds after the epoch.
 fn at(second: i64) -> Timestamp {
     Timestamp::from_millis(second * 1_000)
 }
 
-/// A reading as the fields of a `T` event, from the device `d`.
+/// Converts a reading to the field values of a `T` event from the device `d`.
 fn values((_, mac, c): Reading) -> [Value; 3] {
     ["d".into(), mac.into(), Some(c).filter(|c| !c.is_nan()).into()]
 }
@@ -157,7 +158,7 @@ fn an_alarm_with_computed_level_and_quantity_escalates_deescalates_and_clears() 
 }
 
 #[test]
-fn a_deadband_keeps_an_alarm_but_does_not_stop_its_off_delay() {
+fn a_value_in_the_deadband_keeps_an_alarm_raised_but_cancels_no_running_off_delay() {
     let rule = "@alarm(level=4, value='c', above=30, deadband=2, off_delay='5 sec')
         select dev, c from T(c > 25)";
     let readings =
@@ -238,7 +239,7 @@ fn a_new_group_raises_no_alarm_for_lack_of_events_until_its_window_has_filled() 
         // has covered a full period.
         check(&rule("time(10 sec)"), &readings_of_a_and_b(27, 28), 60, &["37 Raised"]);
         check(&rule("time_batch(10 sec)"), &readings_of_a_and_b(27, 31), 60, &["40 Raised"]);
-        // A group whose window has already filled needs no further wait.
+        // B's window has filled before B stops, so the alarm comes as soon as the count is too low.
         check(&rule("time(10 sec)"), &readings_of_a_and_b(27, 45), 60, &["51 Raised"]);
         check(&rule("time_batch(10 sec)"), &readings_of_a_and_b(20, 41), 60, &["50 Raised"]);
     }
@@ -313,7 +314,7 @@ fn adding_alarms_to_the_conformance_cases_changes_no_result() {
     let mut verdicts = 0;
     for case in cases() {
         let source = case.source.replace("@name(", "@alarm(level=1) @name(");
-        // Some cases name a statement that is not a rule, and so cannot have an alarm.
+        // Use the unchanged case if it names a statement that cannot have an alarm.
         let program = portent_epl::compile(&source, &Default::default()).program;
         let program = program.unwrap_or_else(|| case.program.clone());
         let (mut engine, mut alarms) = (engine(&program), AlarmRun::new(&program, None));

@@ -1,4 +1,4 @@
-//! Batching records, and running rules together, must change no output.
+//! Tests that the output is the same however records are batched, and whichever rules run together.
 
 use portent_engine::Engine;
 use portent_event::{Period, Record};

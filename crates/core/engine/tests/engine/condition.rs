@@ -101,7 +101,7 @@ fn each_key_has_its_own_attempt_and_all_share_the_clock() {
 }
 
 #[test]
-fn steps_refer_to_one_another_whichever_arrives_first() {
+fn a_condition_that_relates_two_steps_holds_whichever_arrives_first() {
     let rule = "CONDITION A AS a AND B(v = a.v) WITHIN 1 min ACTION new Done(a.v)";
     assert_eq!(progress(rule, "A,1,x,7 B,2,x,8 B,3,x,7"), "1: #1 at 001, 3: #1 fired");
     assert_eq!(progress(rule, "B,1,x,7 A,2,x,8 A,3,x,7"), "1: #1 at 010, 3: #1 fired");
@@ -125,8 +125,8 @@ fn the_derived_event_feeds_other_rules() {
     assert_eq!(fed, [["y".into(), Value::Int(1)], ["x".into(), Value::Int(2)]]);
 }
 
-/// A reference model: the times at which one key's attempts end, and whether they fire. The steps
-/// are 0, 1 and 2.
+/// A simple reference implementation of a `CONDITION` rule with steps 0, 1 and 2. Returns the end
+/// time of each of one key's attempts, and whether it fired.
 fn model_outcomes(events: &[(i64, usize)], ordered: bool, limit_ms: i64) -> Vec<(i64, bool)> {
     let (mut ends, mut taken, mut deadline) = (Vec::new(), Vec::new(), 0);
     for &(time, step) in events {
@@ -205,7 +205,7 @@ fn dist_gives_great_circle_kilometres() {
 }
 
 #[test]
-fn dist_is_null_for_what_is_not_a_place() {
+fn dist_is_null_for_text_that_is_not_valid_coordinates() {
     for place in ["", "Göteborg", "57.7", "57.7,11.9,3", "91,0", "NaN,0", "0,inf"] {
         assert_eq!(dist(place, "0,0"), None, "{place}");
     }

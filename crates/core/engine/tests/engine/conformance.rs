@@ -15,7 +15,7 @@ use crate::support::{
     run_restoring,
 };
 
-const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../tests/conformance");
+const CASES_DIR: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../tests/conformance");
 
 /// The fewest cases that must be found, so that a missing folder fails the tests.
 const MIN_CASES: usize = 528;
@@ -31,8 +31,8 @@ pub(crate) struct Case {
     pub(crate) events: Batch,
 }
 
-fn file(case: &str, name: &str) -> String {
-    fs::read_to_string(Path::new(ROOT).join(case).join(name)).unwrap()
+fn case_file(case: &str, name: &str) -> String {
+    fs::read_to_string(Path::new(CASES_DIR).join(case).join(name)).unwrap()
 }
 
 fn subfolders(path: &Path) -> Vec<PathBuf> {
@@ -41,16 +41,16 @@ fn subfolders(path: &Path) -> Vec<PathBuf> {
 }
 
 pub(crate) fn cases() -> impl Iterator<Item = Case> {
-    let paths = subfolders(Path::new(ROOT)).into_iter().flat_map(|group| subfolders(&group));
-    let name = |path: PathBuf| path.strip_prefix(ROOT).unwrap().to_string_lossy().into_owned();
+    let paths = subfolders(Path::new(CASES_DIR)).into_iter().flat_map(|group| subfolders(&group));
+    let name = |path: PathBuf| path.strip_prefix(CASES_DIR).unwrap().to_string_lossy().into_owned();
     let names = BTreeSet::from_iter(paths.map(|path| name(path).replace('\\', "/")));
     assert!(names.len() >= MIN_CASES, "only {} cases", names.len());
     names.into_iter().map(|name| {
         // Print the name, so that a test's captured output shows which case panicked.
         println!("{name}");
-        let source = file(&name, "rules.epl");
+        let source = case_file(&name, "rules.epl");
         let program = compile(&source);
-        let events = read(&program, &file(&name, "events.jsonl"));
+        let events = read(&program, &case_file(&name, "events.jsonl"));
         Case { name, source, program, events }
     })
 }
@@ -82,7 +82,7 @@ fn actual_results(program: &Program, seen: Vec<Seen>) -> RowsByInstant {
 /// Esper's recorded results for a case.
 fn esper_results(case: &str) -> RowsByInstant {
     let mut instants = RowsByInstant::new();
-    for line in file(case, "expected.jsonl").lines() {
+    for line in case_file(case, "expected.jsonl").lines() {
         let mut row: Json = serde_json::from_str(line).unwrap();
         let text = |key: &str| row[key].as_str().unwrap().to_owned();
         let instant = (row["time"].as_i64().unwrap(), text("rule"), text("kind"));
@@ -136,7 +136,7 @@ fn first_difference(case: &Case, seen: Vec<Seen>) -> Option<String> {
     })
 }
 
-fn assert_answers_as_esper(mut run: impl FnMut(&Case) -> Vec<Seen>) {
+fn assert_matches_esper(mut run: impl FnMut(&Case) -> Vec<Seen>) {
     let failures: Vec<String> =
         cases().filter_map(|case| first_difference(&case, run(&case))).collect();
     assert!(failures.is_empty(), "{} cases differ:\n{}", failures.len(), failures.join("\n"));
@@ -146,7 +146,7 @@ fn assert_answers_as_esper(mut run: impl FnMut(&Case) -> Vec<Seen>) {
 /// number of cases that used it.
 fn algorithms_giving_espers_answers(options: &Options) -> BTreeMap<String, usize> {
     let mut counts = BTreeMap::new();
-    assert_answers_as_esper(|case| {
+    assert_matches_esper(|case| {
         let (seen, ran) = run_observing(&case.program, &case.events, options);
         ran.into_iter().for_each(|algorithm| *counts.entry(algorithm).or_default() += 1);
         seen
@@ -177,13 +177,13 @@ fn restoring_under_other_operators_changes_no_answer() {
     for phase in [0, 1] {
         let options_at =
             |at| if at / 3 % 2 == phase { general_options(false) } else { options(false) };
-        assert_answers_as_esper(|case| run_restoring(&case.program, &case.events, options_at));
+        assert_matches_esper(|case| run_restoring(&case.program, &case.events, options_at));
     }
 }
 
 #[test]
 fn reporting_progress_changes_no_answer() {
-    assert_answers_as_esper(|case| run(&case.program, &case.events));
+    assert_matches_esper(|case| run(&case.program, &case.events));
 }
 
 #[test]
@@ -196,7 +196,7 @@ fn restoring_after_every_event_changes_no_output() {
 
 #[test]
 fn restoring_with_progress_turned_on_or_off_changes_no_answer() {
-    assert_answers_as_esper(|case| {
+    assert_matches_esper(|case| {
         run_restoring(&case.program, &case.events, |position| options(position / 3 % 2 == 0))
     });
 }

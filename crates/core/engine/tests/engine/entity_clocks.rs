@@ -80,7 +80,6 @@ fn output_every_skips_the_empty_intervals_of_a_long_gap_between_events() {
     assert!(engine.usage(0).steps < 1_000, "{:?}", engine.usage(0));
 }
 
-/// The schemas of a door's events.
 const DOORS: &str = "create schema Opened(k string); create schema Closed(k string);";
 
 /// Rules that match when no event follows the `Opened` at 1 s. The first four use a pattern's
@@ -125,7 +124,7 @@ fn neither_an_outage_nor_a_gap_in_a_backlog_counts_as_an_absence_of_events() {
 }
 
 #[test]
-fn a_batch_that_has_rows_closes_in_an_outage() {
+fn a_non_empty_time_batch_is_still_released_during_an_outage() {
     let rule = "select count(*) as n from Opened#time_batch(10 sec)";
     assert_eq!(match_times(rule, cross_30_second_outage), [11_000]);
 }

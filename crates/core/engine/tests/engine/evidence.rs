@@ -1,4 +1,4 @@
-//! The evidence that comes with an alarm's match.
+//! Tests the evidence (conditions and readings) that comes with an alarm's match.
 
 use portent_engine::{Engine, Evidence, Options, Output};
 use portent_event::{Batch, Value};
@@ -13,7 +13,6 @@ const SCHEMAS: &str = "create schema S(k string, mac string, v double);
     create constant variable double drop = 25;
     create context ByK partition by k from S;";
 
-/// Default options, but with evidence turned on.
 fn options() -> Options {
     let mut options = Options::default();
     options.evidence = true;
@@ -177,7 +176,7 @@ fn evidence_is_bounded_and_counts_what_it_leaves_out() {
 }
 
 #[test]
-fn evidence_changes_no_result_and_its_conditions_hold() {
+fn recording_evidence_changes_no_result_and_every_condition_in_it_holds() {
     let program = compile(&format!("{SCHEMAS} @name('r') @alarm(level=4) select * from T;"));
     let alarm = &program.rules()[0].alarm;
     for mut case in cases() {

@@ -1,4 +1,4 @@
-//! Comparisons with constants are specialised, and must agree with comparing two fields.
+//! Tests the fast path that compares a field with a constant, against a comparison of two fields.
 
 use portent_event::{Batch, Timestamp, Value};
 

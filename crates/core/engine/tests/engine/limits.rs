@@ -13,7 +13,7 @@ use crate::support::{
 };
 use crate::traffic::{self, RULES, all_rules, batch};
 
-/// The mean work steps for an event, once ten seconds' worth of attempts are open.
+/// The mean work steps per event, measured after ten seconds of opening attempts at this rate.
 fn steps_per_event(rule: &str, attempts_a_second: usize) -> f64 {
     let program = traffic::program(rule);
     let pair = |number: usize| {
@@ -119,8 +119,7 @@ const STATE: ExceededLimit = ExceededLimit::State { mebibytes: 1 };
 /// The limit that `@limit(steps=20)` sets.
 const WORK: ExceededLimit = ExceededLimit::Work { steps_per_event: 20 };
 
-/// An `A` event for each number, which gives its time, `n` and `v`. The events cycle through three
-/// keys.
+/// An `A` event for each number, which sets its time, `n` and `v`. The keys cycle through three.
 fn stream_of_a(program: &Program, numbers: std::ops::Range<i64>) -> Batch {
     batch(program, numbers.map(|n| ("A", n, n as usize % 3, n, n as f64)))
 }
@@ -143,7 +142,7 @@ fn a_rule_over_its_budget_is_suspended_and_the_others_go_on() {
 }
 
 #[test]
-fn a_replay_suspends_a_rule_at_the_same_event() {
+fn a_rule_is_suspended_at_the_same_event_with_or_without_restores() {
     for (rule, _) in OVER_BUDGET_RULES {
         let program = traffic::program(rule);
         let expected = suspensions(&run(&program, &stream_of_a(&program, 0..20_000)));

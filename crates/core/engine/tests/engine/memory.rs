@@ -1,4 +1,4 @@
-//! Memory stays flat while entities come and go, and while rules are deployed again and again.
+//! Tests that memory use does not grow as entities come and go, or as rules are redeployed.
 
 use portent_engine::Engine;
 

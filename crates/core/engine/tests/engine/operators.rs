@@ -43,8 +43,7 @@ const LINEAR_PATTERNS: &[&str] = &[
      or (every b=B(v > 50) -> (a=A(k = b.k, v > 96) and c=C(k = b.k)) where timer:within(80 sec))",
 ];
 
-/// The patterns' later steps rarely match, so attempts pile up. That also tests keys with many open
-/// attempts.
+/// The patterns' later steps rarely match, so this also covers keys with many open attempts.
 #[test]
 fn a_linear_pattern_gives_the_same_matches_and_progress_as_the_pattern_tree() {
     for pattern in LINEAR_PATTERNS {
@@ -64,7 +63,7 @@ fn matched(rule: &str, events: &[(&str, i64)]) -> Vec<i64> {
 }
 
 #[test]
-fn an_equality_with_the_key_of_a_step_that_has_not_been_taken_is_never_true() {
+fn a_filter_that_compares_with_a_step_not_yet_taken_never_matches() {
     let events = [("A", 1), ("C", 0), ("B", 0), ("C", 0), ("A", 2)];
     for (rest, expected) in [
         ("(b=B(k = a.k) and C(k = a.k))", &[1][..]),
@@ -176,7 +175,7 @@ fn specialised_windows_give_the_results_of_the_general_one() {
 }
 
 #[test]
-fn the_physical_plan_says_what_rules_out_a_specialised_operator() {
+fn the_physical_plan_says_why_a_specialised_operator_cannot_be_used() {
     for (rule, expected) in [
         ("select avg(v) from A#time(1 sec) group by k", "fast path: yes"),
         ("select avg(v) from A#time(1 sec) limit 100", "ExtendedWindow, as there is an `output`"),

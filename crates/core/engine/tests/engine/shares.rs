@@ -13,13 +13,13 @@ use crate::traffic::{self, batch};
 /// The key numbers of the entities that send only a few events.
 const QUIET_ENTITIES: std::ops::Range<usize> = 1..21;
 
-/// A summary of a rule's output over a whole run.
 #[derive(Debug, Default, PartialEq)]
 struct Summary {
     /// The matches of all entities but the one that floods the rule.
     others: Vec<Vec<Value>>,
     /// The number of matches of all entities.
     matches: usize,
+    /// The entities that lost state. `None` stands for an eviction that names no entity.
     evicted_entities: BTreeSet<Option<Value>>,
     suspensions: Vec<ExceededLimit>,
 }
@@ -60,7 +60,6 @@ fn run(program: &Program, room: Option<usize>, messages: &[Batch], restores: boo
     summary
 }
 
-/// The entity that floods the rule: key number 0.
 fn flooding_entity() -> Value {
     "k0".into()
 }

@@ -106,7 +106,7 @@ fn rules_that_use_a_suspended_store_are_suspended_with_it() {
 }
 
 #[test]
-fn a_window_that_feeds_itself_is_cut_off() {
+fn a_named_window_that_inserts_into_itself_is_stopped_as_endless_feedback() {
     for copies in [1, 30] {
         let feedback = "insert into W select * from W;".repeat(copies);
         let program = program(&format!(
@@ -128,7 +128,7 @@ fn after_edit(before: &str, after: &str) -> Vec<Vec<Value>> {
 }
 
 #[test]
-fn a_new_reader_of_a_named_window_has_the_rows_that_it_holds() {
+fn a_rule_added_by_an_edit_sees_the_rows_already_in_a_named_window() {
     let counts = format!("{WINDOW} @name('r') select count(*) as held from W");
     assert_eq!(after_edit(WINDOW, &counts), [[Value::Int(4)]]);
     let looks_up =

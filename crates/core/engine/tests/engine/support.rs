@@ -22,7 +22,6 @@ pub(crate) struct Seen {
     pub(crate) values: Vec<Value>,
 }
 
-/// Which kind of [`Output`] was seen.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Kind {
     /// A result on the insert stream.
@@ -78,7 +77,7 @@ pub(crate) fn compile(source: &str) -> Program {
     })
 }
 
-/// Reads JSON lines or CSV.
+/// Parses events from JSON lines or CSV.
 pub(crate) fn read(program: &Program, text: &str) -> Batch {
     let source = Cursor::new(text.to_owned());
     let mut reader = EventReader::new(source, program.schemas(), &Default::default());
@@ -95,7 +94,7 @@ pub(crate) fn read(program: &Program, text: &str) -> Batch {
     all
 }
 
-/// Default options, but attempts report their advances and outcomes if `progress`.
+/// The default engine options, but with `progress` (reports on attempts) set as given.
 pub(crate) fn options(progress: bool) -> Options {
     let mut options = Options::default();
     options.progress = progress;
@@ -109,7 +108,7 @@ pub(crate) fn general_options(progress: bool) -> Options {
     options
 }
 
-/// Gives an engine the records one at a time.
+/// Runs a batch through an engine one record at a time, and returns the output.
 pub(crate) fn feed(engine: &mut Engine, batch: &Batch) -> Vec<Seen> {
     let mut seen = Vec::new();
     batch.iter().for_each(|record| engine.handle(record, &mut |output| seen.push(output.into())));
@@ -131,7 +130,7 @@ pub(crate) fn steps_for(engine: &mut Engine, batch: &Batch) -> u64 {
     engine.usage(0).steps - before
 }
 
-/// The times at which the engine cuts off endless feedback.
+/// Runs a batch. Returns the times (ms) at which the engine cut off a loop of derived events.
 pub(crate) fn feedback_faults(engine: &mut Engine, batch: &Batch) -> Vec<i64> {
     let mut times = Vec::new();
     engine.handle_batch(batch, &mut |output| {

@@ -47,7 +47,7 @@ pub(crate) const RULES: &[&str] = &[
      select k, avg(v) as mean from High#time(2 sec) group by k",
 ];
 
-/// Rules that join, look up, recognize or hold back rows. Unlike [`RULES`], they keep allocating.
+/// Rules with stores, `match_recognize` or output clauses. Unlike [`RULES`], they keep allocating.
 const COMPOSITE_RULES: &[&str] = &[
     "select k, max(v) as most from A#time(2 sec) group by k output first every 1 sec",
     "select n, sum(v) as total from A#length(9) group by n output last every 1 sec order by total, n",
@@ -90,7 +90,7 @@ pub(crate) fn is_local(program: &Program) -> bool {
     program.groups(Some("k")).iter().all(|group| group.site == Site::Entity)
 }
 
-/// A key by number. Half of the keys are too long to be stored inline.
+/// The key value with this number. Odd numbers give strings too long to be stored inline.
 pub(crate) fn key(number: usize) -> Value {
     let prefix = ["k", "a rather long key "][number % 2];
     format!("{prefix}{number}").as_str().into()

@@ -111,7 +111,7 @@ fn a_patterns_findings_cover_refused_events_timeouts_and_pending_steps() {
 }
 
 #[test]
-fn an_absence_waits_for_its_timer_and_then_matches_with_no_event() {
+fn an_absence_rule_is_explained_as_waiting_for_its_timer_and_then_as_matched() {
     let rule = "select o.k from pattern [every o=S -> (timer:interval(1 sec) and not T(k = o.k))]";
     let [before, after] = [1004, 1005].map(|at_ms| explain(rule, "S,5,a,F,1", Some(at_ms)));
     let waiting = "1004 Waiting x1 timer:interval until 1005 | o=S at 5: k=a mac=F v=1";
@@ -132,7 +132,7 @@ fn a_finding_of_missing_derived_events_names_the_rule_that_derives_them() {
 }
 
 #[test]
-fn an_edit_keeps_or_resets_the_rule_as_it_does_live() {
+fn an_edit_during_a_query_keeps_or_resets_state_as_a_deployment_does() {
     let rule = "context ByK select v from S#length(5) having sum(v) > 99";
     let edits = [("99", "2", 1), ("(5) having sum(v) > 99", "(6) having sum(v) > 2", 0)];
     for (from, to, expected) in edits {

@@ -10,7 +10,6 @@ pub(crate) fn null(ty: &Type) -> Expr {
     Expr::constant(Value::Null, ty.clone())
 }
 
-/// The constant `true` or `false`.
 pub(crate) fn bool_constant(value: bool) -> Expr {
     Expr::constant(value, Type::Bool)
 }
@@ -40,7 +39,6 @@ pub(crate) fn is_null(value: &Expr) -> Expr {
     is(value.clone(), null(&value.ty))
 }
 
-/// The set of the steps with these numbers.
 pub(crate) fn step_set(steps: impl IntoIterator<Item = usize>) -> StepSet {
     steps.into_iter().fold(0, |set, step| set | 1 << step)
 }

@@ -34,8 +34,7 @@ pub(crate) struct Environment<'a> {
     pub(crate) errors: Cell<usize>,
     /// The compiler's work on this file so far, counted in expression nodes. See `limits.rs`.
     pub(crate) nodes: Cell<usize>,
-    /// The span that last added to `nodes`. If the limit on nodes is exceeded, the error is
-    /// reported there.
+    /// The source span whose work was last added to `nodes`. An error for the limit points there.
     pub(crate) last_spent_on: Cell<Span>,
 }
 

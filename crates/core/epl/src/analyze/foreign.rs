@@ -1,5 +1,4 @@
-//! Error advice for names that Portent does not have, but that users may know from Java, SQL or the
-//! rest of EPL.
+//! Error advice for names that Portent lacks, but that users may know from Java, SQL or Esper.
 
 use portent_event::Type;
 
@@ -31,8 +30,7 @@ const TYPES: [(&[&str], &str); 4] = [
     ),
 ];
 
-/// The Java classes that Esper rules commonly call, plus `java`, which begins a fully qualified
-/// class name.
+/// The Java classes that Esper rules commonly call, and `java`, which begins a qualified name.
 const CLASSES: [&str; 10] = [
     "Boolean",
     "Character",

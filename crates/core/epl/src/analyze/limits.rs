@@ -7,10 +7,10 @@ use portent_plan::{Expr, Rule};
 use crate::analyze::{Check, Environment, Reported};
 use crate::diagnostic::{Diagnostic, MAX_ERRORS, Span};
 
-/// The work that a file may take, counted in expression nodes or their equivalent.
+/// The limit on the compiler's work for one file, counted in expression nodes.
 const MAX_NODES: usize = 2_000_000;
 
-/// Searching this many declarations for a name counts as one node.
+/// For [`MAX_NODES`], searching this many declarations for a name counts as one node.
 const NAMES_SEARCHED_PER_NODE: usize = 512;
 
 /// The most fields in an event type or a select list.
@@ -19,7 +19,7 @@ const MAX_FIELDS: usize = 4_096;
 /// How deeply events and arrays may be nested in a schema.
 const MAX_NESTING: usize = 16;
 
-/// Strings and compiled regular expressions count as one node for each this many bytes.
+/// For the limit on work, this many bytes of a string or a compiled regex count as one node.
 pub(crate) const BYTES_PER_NODE: usize = 64;
 
 impl Environment<'_> {
@@ -29,7 +29,7 @@ impl Environment<'_> {
         within_limit.then_some(()).ok_or(Reported)
     }
 
-    /// Adds `nodes` to the file's work, and fails if that exceeds the limit.
+    /// Adds `nodes` to the count of the compiler's work, and fails if that exceeds the limit.
     pub(crate) fn spend(&self, nodes: usize, span: Span) -> Check<()> {
         self.check_limits()?;
         self.nodes.update(|spent| spent + nodes);
@@ -43,9 +43,8 @@ impl Environment<'_> {
         self.spend(nodes * (1 + declared / NAMES_SEARCHED_PER_NODE), span)
     }
 
-    /// Reports an error if the limit on nodes was exceeded. Called at the end of analysis, since an
-    /// error from the moment that the limit was crossed might have been discarded by
-    /// `without_diagnostics`.
+    /// Reports an error if the limit on nodes was exceeded. This is left to the end of analysis,
+    /// since `without_diagnostics` might discard an error that was reported earlier.
     pub(crate) fn report_node_limit(&self) {
         if self.nodes.get() > MAX_NODES {
             let message = format!("by here, the rules have more than {MAX_NODES} nodes");

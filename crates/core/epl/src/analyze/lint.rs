@@ -16,12 +16,12 @@ const ENTITY_WORDS: [&str; 13] = [
     "account", "card", "customer",
 ];
 
-pub(crate) fn names_an_entity(field: &Field) -> bool {
+pub(crate) fn has_entity_name(field: &Field) -> bool {
     let name = field.name.to_lowercase();
     ENTITY_WORDS.contains(&name.strip_suffix("id").unwrap_or(&name).trim_end_matches('_'))
 }
 
-fn names_a_time(field: &Field) -> bool {
+fn has_time_name(field: &Field) -> bool {
     let name = field.name.to_lowercase();
     name == "ts" || name.contains("time") || name.contains("date")
 }
@@ -132,7 +132,7 @@ pub(crate) fn warn_of_loose_condition(cx: StatementContext, written: &Condition,
 fn is_entity(cx: StatementContext, field: &Field) -> bool {
     match &cx.env.options.key_field {
         Some(key) => field.name == *key,
-        None => names_an_entity(field),
+        None => has_entity_name(field),
     }
 }
 
@@ -176,8 +176,7 @@ pub(crate) fn warn_of_mixed_entities(cx: StatementContext, select: &Select, draf
     cx.warn("mixed-entities", window.span, &message, &help);
 }
 
-/// Finds a field that seems to identify the entity, and that the rule's filter does not restrict to
-/// given values.
+/// Finds a field that seems to identify the entity, unless the filter limits it to fixed values.
 fn unpinned_entity<'c>(cx: StatementContext<'c, '_>, rule: &Rule) -> Option<&'c Field> {
     let Rule { inputs, output, .. } = rule;
     let pinned = |slot| {
@@ -188,7 +187,7 @@ fn unpinned_entity<'c>(cx: StatementContext<'c, '_>, rule: &Rule) -> Option<&'c 
     };
     let is_label = |slot, field: &Field| {
         let selected = output.values.iter().any(|value| value.as_field() == Some(slot));
-        let is_name = field.ty == Type::Text && !names_a_time(field);
+        let is_name = field.ty == Type::Text && !has_time_name(field);
         cx.env.options.key_field.is_none() && selected && is_name
     };
     let free = || cx.fields(inputs[0].ty).iter().enumerate().filter(|(slot, _)| !pinned(*slot));

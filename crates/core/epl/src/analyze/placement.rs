@@ -23,10 +23,10 @@ pub(crate) struct Placer<'c, 'a> {
 }
 
 /// Why a rule's state cannot be divided by a key, in words for users.
-type SharedReason = &'static str;
+type NoKeyReason = &'static str;
 
 /// The names of the key fields that divide a rule's state, or the reason why it has no key.
-type KeyNames = Result<Vec<String>, SharedReason>;
+type KeyNames = Result<Vec<String>, NoKeyReason>;
 
 impl RulePlanner<'_, '_> {
     pub(crate) fn placer(&self) -> Placer<'_, '_> {
@@ -84,13 +84,13 @@ impl Placer<'_, '_> {
         Ok(())
     }
 
-    /// Gives an input its key, and returns the names of the key's fields.
+    /// Sets the slots of an input's key, and returns the names of those fields.
     fn set_key(&self, input: &mut Input, key: Vec<usize>) -> Vec<String> {
         let fields = self.cx.fields(input.ty);
         input.key.insert(key).iter().map(|&slot| fields[slot].name.clone()).collect()
     }
 
-    /// Makes the plain fields of a `match_recognize`'s `partition by` the rule's key.
+    /// Sets the input's key to the items of a `match_recognize`'s `partition by` that are fields.
     fn partition_key(&self, recognize: &mut Recognize, input: &mut Input) -> KeyNames {
         if recognize.length.is_some() {
             return Err("every entity shares its window");
@@ -108,7 +108,7 @@ impl Placer<'_, '_> {
 
     /// Finds the key of a rule over one stream: the slots of the fields by which all of its windows
     /// and groups are already divided.
-    fn stream_key(&self, draft: &Rule) -> Result<Vec<usize>, SharedReason> {
+    fn stream_key(&self, draft: &Rule) -> Result<Vec<usize>, NoKeyReason> {
         let Rule { windowing, output, inputs, .. } = draft;
         let mut separators: Vec<&[Expr]> = Vec::new();
         let is_by_group = |it: &OutputClause| {
@@ -172,8 +172,9 @@ impl Placer<'_, '_> {
         }
         for &(atom, field) in &keys {
             inputs[atom].key = Some(vec![field]);
-            // Every attempt under this key satisfies the equality, so it need not be indexed. It
-            // stays among the atom's conditions, because a null key must still match nothing.
+            // The rule's key already guarantees the equality that ties this atom to the first, so
+            // drop it from the atom's index. It stays a condition, since a null key must match
+            // nothing.
             let is_key = |slot| {
                 let tagged = self.row.field_in(slot);
                 keys.iter().any(|&(atom, field)| {
@@ -212,7 +213,7 @@ impl Placer<'_, '_> {
         Some(fields)
     }
 
-    /// Whether `tagged`, the content of a row's slot, is `field` of the event that `atom` takes.
+    /// Whether `tagged` refers to `field` of the single event that `atom` matches.
     fn is_field_of(&self, tagged: TagField, atom: usize, field: usize) -> bool {
         !tagged.listed
             && tagged.field == Some(field)
@@ -220,10 +221,10 @@ impl Placer<'_, '_> {
     }
 }
 
-/// Sets [`Pattern::restarts`], if the rule has a pattern.
+/// Sets [`Pattern::restarts`]: whether every branch of the rule's pattern begins with `every atom`.
 fn note_restarts(draft: &mut Rule) {
     if let MatchSpec::Pattern(pattern) = &mut draft.matching {
-        pattern.restarts = pattern.branches().into_iter().all(|it| restarts_branch(pattern, it));
+        pattern.restarts = pattern.branches().into_iter().all(|it| begins_with_every(pattern, it));
     }
 }
 
@@ -262,7 +263,7 @@ fn bound_slot(value: &Expr) -> Option<usize> {
 }
 
 /// Whether a branch is `every atom` or `every atom -> …`, so that open attempts are its only state.
-fn restarts_branch(pattern: &Pattern, branch: usize) -> bool {
+fn begins_with_every(pattern: &Pattern, branch: usize) -> bool {
     let head = match &pattern.nodes[branch] {
         Node::FollowedBy(children) => children[0],
         _ => branch,

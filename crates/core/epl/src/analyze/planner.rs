@@ -28,9 +28,8 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
         Self { cx, exprs: ExprChecker::new(cx), text: SourceText::default() }
     }
 
-    /// A planner for another rule of the same statement, such as the rule that holds a subquery's
-    /// store. It continues from the expression depth of `outer`, so that the depth limit covers
-    /// both.
+    /// A planner for another rule of the same statement, such as one that holds a subquery's store.
+    /// It continues from the expression depth of `outer`, so that the depth limit covers both.
     pub(crate) fn nested_in(outer: &ExprChecker<'c, 'a>) -> Self {
         let mut planner = Self::within(outer.cx.env, outer.cx.statement, outer.cx.context);
         planner.exprs.depth = outer.depth;

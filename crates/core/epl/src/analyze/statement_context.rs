@@ -1,5 +1,4 @@
-//! What every part of planning a statement needs: the environment, the statement and its EPL
-//! context.
+//! Bundles what is needed to plan a statement: the environment, the statement and its EPL context.
 
 use portent_event::{EventType, Field};
 
@@ -34,8 +33,7 @@ impl<'c> StatementContext<'c, '_> {
         self.env.fail(code, span, message, help)
     }
 
-    /// Refuses a feature of EPL that is not implemented. `feature` completes "Portent does not
-    /// support".
+    /// Reports that Portent does not support `feature`, a part of EPL, and returns `Err`.
     pub(crate) fn unsupported<T>(&self, span: Span, feature: &str) -> Check<T> {
         Err(self.report(Diagnostic::unsupported(span, feature)))
     }

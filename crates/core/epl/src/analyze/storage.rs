@@ -5,7 +5,7 @@ use portent_plan::{
     Rule, StoreKind,
 };
 
-/// Decides in what order rows leave their groups, and which of their slots are stored.
+/// Decides in what order rows leave their groups, and which slots of each row a window stores.
 pub(crate) fn plan_storage(rule: &mut Rule) {
     if rule.stores.own.as_ref().is_some_and(|store| store.kind != StoreKind::AggregateTable) {
         return;

@@ -19,7 +19,7 @@ pub(crate) struct Context<'a> {
     pub(crate) key_names: Vec<String>,
 }
 
-/// One event type of `partition by`.
+/// An event type that a context's `partition by` lists, with its key and filter.
 pub(crate) struct KeyedType {
     pub(crate) ty: EventType,
     /// The slots of the type's key fields.
@@ -43,8 +43,7 @@ pub(crate) struct DynamicContext {
     /// The store that holds the open context partitions. In a nested context, the store of the
     /// innermost level.
     pub(crate) store: StoreRef,
-    /// The conditions that an event must meet to belong to a partition, each with the event type
-    /// that it applies to.
+    /// The conditions for an event to belong to a partition, each with its event type.
     pub(crate) conditions: Vec<(EventType, Expr)>,
     /// The fields of the tagged events that began a context partition. Each has its name, such as
     /// `a.id`, and its position in the partition's key.
@@ -61,7 +60,7 @@ pub(crate) struct NamedStore<'a> {
     pub(crate) context: Option<&'a str>,
     /// Whether this is a named window that releases its rows in batches, as `#time_batch` does.
     pub(crate) is_batch: bool,
-    /// `None` for a named window.
+    /// The roles of the columns if this is a table, or `None` for a named window.
     pub(crate) table: Option<DeclaredTable>,
 }
 
@@ -77,12 +76,10 @@ pub(crate) struct DeclaredTable {
     pub(crate) default: Vec<Value>,
 }
 
-/// A declared variable.
 pub(crate) struct DeclaredVariable<'a> {
     pub(crate) name: &'a str,
     /// The variable's value until a statement sets it.
     pub(crate) initial: Expr,
-    /// If a statement sets the variable: the store that holds its value, and the name of its
-    /// context.
+    /// For a variable that a statement sets: the store of its value, and the name of its context.
     pub(crate) store: Option<(StoreRef, Option<&'a str>)>,
 }

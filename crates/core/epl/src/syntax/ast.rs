@@ -139,7 +139,7 @@ pub(crate) enum Partitioning {
     /// `coalesce by`: each hash expression with its event type, the number of partitions, and
     /// whether they are preallocated.
     Hashes(Vec<(Expr, Filter)>, Expr, bool),
-    /// `start … end …`
+    /// `start … end …`: at most one partition is open at a time.
     OneAtATime,
     /// `initiated by … terminated by …`, with the keys of `distinct`.
     Overlapping(Vec<Expr>),
@@ -163,6 +163,7 @@ pub(crate) struct Partition {
 /// An event type with filter conditions, `Type(conditions)`, and the alias or tag of its event.
 #[derive(Debug)]
 pub(crate) struct Filter {
+    /// The name of the event type.
     pub(crate) ty: Name,
     pub(crate) conditions: Vec<Expr>,
     pub(crate) alias: Option<Name>,
@@ -173,14 +174,14 @@ pub(crate) struct Filter {
 pub(crate) struct Select {
     pub(crate) insert: Option<Insert>,
     pub(crate) into_table: Option<Name>,
-    /// Which results are given: `istream`, `rstream` or `irstream`.
+    /// Whether the rule outputs matches (`istream`), retractions (`rstream`) or both (`irstream`).
     pub(crate) streams: StreamSelector,
     pub(crate) distinct: bool,
     pub(crate) columns: Vec<Column>,
     pub(crate) from: Stream,
     /// The streams of a join, after the first.
     pub(crate) joined: Vec<Stream>,
-    /// `None` unless this is `on … select`. `Some(true)` for `select and delete`.
+    /// For `on … select`, whether it also deletes the selected rows. `None` for a plain `select`.
     pub(crate) deletes: Option<bool>,
     pub(crate) recognize: Option<Box<Recognize>>,
     /// The `where` condition.
@@ -231,10 +232,9 @@ pub(crate) struct OutputRate {
     pub(crate) mode: OutputMode,
     pub(crate) every: Option<OutputInterval>,
     /// The span of `when terminated`, if it is given.
-    pub(crate) at_end: Option<Span>,
+    pub(crate) terminated: Option<Span>,
 }
 
-/// An interval in an `output` clause: a number of rows, or a period.
 #[derive(Debug)]
 pub(crate) enum OutputInterval {
     Rows(Expr),
@@ -270,8 +270,7 @@ pub(crate) enum RowPattern {
     Alternatives(Vec<RowPattern>),
     /// `match_recognize_permute(A, B)`
     Permutations(Vec<RowPattern>),
-    /// A quantified pattern, such as `A+`. A reluctant one, such as `A+?`, prefers fewer
-    /// repetitions.
+    /// A quantified pattern, such as `A+`. A reluctant one (`A+?`) prefers fewer repetitions.
     Repeat { child: Box<RowPattern>, count: Box<Count>, is_reluctant: bool },
 }
 
@@ -313,9 +312,11 @@ pub(crate) struct Assignment {
 /// `insert into Type(columns)`
 #[derive(Debug)]
 pub(crate) struct Insert {
-    /// Which results are inserted: `istream`, `rstream` or `irstream`.
+    /// Whether matches (`istream`), retractions (`rstream`) or both (`irstream`) are inserted.
     pub(crate) streams: StreamSelector,
+    /// The name of the event type, named window or table that is inserted into.
     pub(crate) ty: Name,
+    /// The column names in parentheses after `ty`. Empty if they are omitted.
     pub(crate) columns: Vec<Name>,
 }
 
@@ -366,8 +367,7 @@ pub(crate) enum Grouping {
 pub(crate) struct Split {
     pub(crate) source: Source,
     pub(crate) branches: Vec<Branch>,
-    /// Whether `output all` is given, so that an event goes to every branch that accepts it, and
-    /// not just the first.
+    /// Whether `output all` sends an event to every branch that accepts it, not just the first.
     pub(crate) output_all: bool,
 }
 
@@ -393,6 +393,7 @@ pub(crate) struct Condition {
     pub(crate) span: Span,
     /// The event type in `ACTION new Type(…)`.
     pub(crate) action: Name,
+    /// The arguments in `ACTION new Type(…)`.
     pub(crate) columns: Vec<Column>,
 }
 
@@ -457,11 +458,12 @@ pub(crate) enum ExprKind {
     Exists(Box<Select>),
     Call(Call),
     Cast(Box<Expr>, Name),
+    /// Unary minus.
     Negate(Box<Expr>),
     Not(Box<Expr>),
-    /// Two operands, or more where the operator is associative.
+    /// An infix operator with its operands: two, or more if the operator is associative.
     Operator(Operator, Vec<Expr>),
-    /// `subject [not] test`, where the subject is the first operand.
+    /// A predicate after its first operand, such as `x not between 1 and 5`.
     Test {
         test: Test,
         negated: bool,

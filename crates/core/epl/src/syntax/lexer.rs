@@ -1,5 +1,4 @@
-//! Splits the source into tokens. Text that is not a valid token becomes an `Invalid` one with the
-//! reason.
+//! Splits the source into tokens. Invalid text becomes an `Invalid` token that holds the reason.
 
 use crate::diagnostic::Span;
 
@@ -31,9 +30,7 @@ pub(super) struct Token<'s> {
 pub(super) const MAX_TOKENS: usize = 1_000_000;
 const MAX_NAME_BYTES: usize = 512;
 
-/// The symbols of two characters.
 const TWO_CHAR_SYMBOLS: [&str; 9] = ["->", "=>", "<=", ">=", "<>", "!=", "||", "==", "&&"];
-/// The symbols of one character.
 const ONE_CHAR_SYMBOLS: &str = "()[]{},;.:#@*/%+-=<>&|^?!";
 
 /// Splits the source into tokens. The last token is always [`TokenKind::End`], whose span is at the
@@ -105,8 +102,7 @@ fn token(first: char, rest: &str) -> (TokenKind, usize) {
     }
 }
 
-/// The error for a typographic sign that a word processor or a PDF has put in place of an operator
-/// or a quote.
+/// The error for a typographic sign, such as a curly quote, in place of an operator or a quote.
 fn typographic_sign_error(sign: char) -> &'static str {
     match sign {
         '‘' | '’' | '“' | '”' => "this is a curly quote; strings take straight ones",

@@ -43,7 +43,7 @@ pub(super) const EQUALITY: u8 = 5;
 pub(super) const RELATION: u8 = 6;
 /// The precedence of `*`, `/`, `%` and negation.
 const PRODUCT: u8 = 9;
-/// The precedence of what never needs parentheses, such as a name or a call.
+/// The precedence of expressions that never need parentheses, such as names and calls.
 const ATOM: u8 = 10;
 
 impl Expr {

@@ -1,4 +1,4 @@
-//! The compiler's diagnostics, compared with golden files.
+//! Tests the compiler's diagnostics, by comparing them with golden files.
 
 use std::fs;
 

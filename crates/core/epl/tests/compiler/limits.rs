@@ -2,6 +2,7 @@
 //! bounded memory to do so.
 
 const SCHEMA: &str = "create schema A(k string, v int);\n";
+/// The most memory that the compiler may use to reject a rule file.
 const MAX_MEMORY_BYTES: u64 = 256 << 20;
 
 /// Concatenates `item(n)` for each `n` below `count`.

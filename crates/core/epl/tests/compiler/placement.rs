@@ -23,7 +23,7 @@ fn per_key(fields: &[&str]) -> Placement {
 }
 
 #[test]
-fn a_filter_has_no_state() {
+fn a_rule_that_only_filters_is_stateless() {
     assert_eq!(placement("select mac from A(v > 1) where mac != 'x'", None), Placement::Stateless);
 }
 

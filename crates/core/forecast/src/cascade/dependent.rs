@@ -23,14 +23,13 @@ type ForecastId = (u64, u64, u64);
 /// The open dependent forecasts, and the predictions that they depend on.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct DependentForecasts {
-    /// The predictions, by id.
     predictions: BTreeMap<u64, OpenPrediction>,
     /// The ids of the predictions, oldest first.
     oldest_first: VecDeque<u64>,
     /// The forecasts that have no outcome yet.
     open: BTreeMap<ForecastId, DependentForecast>,
     /// The forecasts that will be closed as failed, unless their rule fires at the current time.
-    /// Either one of their predictions has failed, or all have come true.
+    /// For each, either a prediction that it depends on has failed, or none is left to wait for.
     failing: BTreeSet<ForecastId>,
 }
 
@@ -43,8 +42,8 @@ struct OpenPrediction {
     /// The end of the predicted time interval, in milliseconds since 1970.
     latest: i64,
     is_withdrawn: bool,
-    /// Whether the prediction has come true.
     is_confirmed: bool,
+    /// The forecasts that depend on this prediction.
     forecasts: Vec<ForecastId>,
 }
 
@@ -102,7 +101,7 @@ impl DependentForecasts {
             return;
         };
 
-        // The rule fires when the last of the predictions comes true.
+        // The rule can fire only when all the predictions have come true, so use the latest time.
         let last = |time: fn(&OpenPrediction) -> i64| {
             let times = predictions.iter().map(|it| Timestamp::from_millis(time(it)));
             times.fold(row.time, Timestamp::max)

@@ -10,22 +10,21 @@ use crate::model::{AttemptUpdate, Notice, Observation, ObservationKind};
 /// handles them.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct CascadeInput {
-    /// The engine's time.
+    /// The time on the engine's clock when the input arose.
     pub time: Timestamp,
-    /// Whether a model's timer produced this input. Such inputs sort after all others with the same
-    /// time.
+    /// Whether a model's timer produced this input. Such inputs sort after others of the same time.
     pub is_from_timer: bool,
     /// The index, in the whole program, of the rule that the input comes from.
     pub rule: usize,
     /// The attempt's id, or for [`InputKind::Match`] a hash of the key.
     pub id: u64,
-    /// What has happened.
+    /// Whether this is a real event, a prediction, or an update on one.
     pub kind: InputKind,
     /// The fields of the real or predicted event. Empty for other kinds.
     pub values: Vec<Value>,
 }
 
-/// What a [`CascadeInput`] reports.
+/// The kinds of [`CascadeInput`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum InputKind {
     /// A real event.
@@ -70,8 +69,8 @@ impl CascadeInput {
         Some(Self { time: notice.time, is_from_timer, rule, id, kind, values })
     }
 
-    /// The [`InputKind::Match`] input for an engine's report that an attempt has fired. `None` for
-    /// any other report.
+    /// Converts an engine's report that an attempt has fired to an [`InputKind::Match`] input.
+    /// `None` for any other report.
     pub fn of_observation(rule: usize, observed: &Observation) -> Option<Self> {
         matches!(observed.kind, ObservationKind::End { fired: true, .. })
             .then(|| Self::new(rule, observed.time, InputKind::Match, observed.subject, Vec::new()))

@@ -20,7 +20,7 @@ use crate::model::{DEFAULT_THRESHOLD, Notice};
 
 pub use self::input::{CascadeInput, InputKind};
 
-/// An output of the cascade.
+/// What a [`Cascade`] emits: a rule's result, or a notice about a forecast.
 pub enum CascadeOutput<'a> {
     /// The output of a rule that reads predictions.
     Result(Output<'a>),
@@ -30,7 +30,6 @@ pub enum CascadeOutput<'a> {
 
 type Sink<'s> = &'s mut dyn FnMut(CascadeOutput<'_>);
 
-/// An engine with its program.
 struct RuleEngine {
     program: Program,
     engine: Engine,
@@ -130,8 +129,8 @@ impl Cascade {
         }
     }
 
-    /// Resets the output budgets after one input message. Excess output is not deducted from the
-    /// next message's budget, since a slow predictor delays no other service.
+    /// Resets the budgets that limit the rules' output. Call this after each input message. Any
+    /// excess is not carried over to the next one, since a slow predictor delays no other service.
     pub fn end_message(&mut self) {
         for RuleEngine { engine, limits, .. } in [&mut self.readers, &mut self.shadows] {
             let Some((_, budget)) = limits else { continue };

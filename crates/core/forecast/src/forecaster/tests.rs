@@ -78,7 +78,6 @@ impl Harness {
         Some((forecast.probability, forecast.earliest.millis(), forecast.latest.millis()))
     }
 
-    /// The first rule's scorecard.
     fn score(&self) -> &Scorecard {
         self.forecaster.scorecard(0).unwrap()
     }
@@ -131,7 +130,7 @@ fn reproduces_the_papers_table_1_and_worked_example() {
 
 #[test]
 fn a_set_of_steps_counts_only_firings_of_attempts_that_reached_it() {
-    // The algorithm as printed in the paper ends this stream with an impossible probability of 2.
+    // For these events, the algorithm as printed in the paper gives the impossible probability 2.
     let mut test = Harness::new(INTERSECTION, &REPORT_ALL);
     let forecasts: Vec<_> =
         (0..).zip([1, 2, 3, 1, 2, 3, 1, 3]).map(|(time, step)| test.send(step, time)).collect();

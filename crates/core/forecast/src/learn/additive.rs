@@ -22,9 +22,8 @@ const PRIOR_VARIANCE: f32 = 0.02;
 /// This lets the model keep adapting when the data changes.
 const DRIFT: f32 = 0.0002;
 
-/// The number of knots per standard deviation of a numeric input. The knots are the breakpoints of
-/// the input's piecewise linear effect.
-const KNOTS: f32 = 1.5;
+/// The knots (breakpoints) of an input's piecewise linear effect, per standard deviation.
+const KNOT_DENSITY: f32 = 1.5;
 
 /// A feature: the index of its weight in the table, and its value.
 pub(super) type Feature = (u16, f32);
@@ -56,7 +55,7 @@ impl Additive {
     /// Adds the features of a numeric input whose z-score is `score`: a linear term, and the two
     /// nearest points (knots) of its piecewise linear effect, each weighted by its nearness.
     pub(super) fn number(state: u64, input: u16, score: f32, hashed: &mut Vec<Feature>) {
-        let position = (score + MAX_SCORE) * KNOTS;
+        let position = (score + MAX_SCORE) * KNOT_DENSITY;
         let (knot, share) = (position as u16, position - f32::from(position as u16));
         for slope in indexes(state, input, 0) {
             let after = |steps: u16| (slope + steps) % (1 << TABLE_BITS);

@@ -60,8 +60,7 @@ impl Kalman {
             add_scaled(&mut self.gain, row, *feature);
         }
         let variance = dot(&self.gain, features);
-        // Rounding errors in the covariance can give a negative or non-finite variance. The
-        // covariance is then reset.
+        // Reset the covariance if rounding errors have made the variance negative or non-finite.
         if !(0.0..f32::INFINITY).contains(&variance) {
             return self.covariance = Self::new(width).covariance;
         }

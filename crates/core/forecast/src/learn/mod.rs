@@ -28,7 +28,7 @@ const MAX_COVARIANCE_ENTRIES: usize = 100_000;
 /// Kalman filter.
 const EXPERTS: usize = 3;
 
-/// Scales an input's additive effect to about the size of a z-score.
+/// Multiplies an input's effect in the additive model, to make it about as large as a z-score.
 const EFFECT_SCALE: f32 = 2.0;
 
 /// The number of recent examples that an expert's loss effectively sums over.
@@ -56,7 +56,7 @@ pub(crate) struct Example<'a> {
     pub(crate) inputs: &'a [(u16, ModelInput)],
 }
 
-/// Each expert's probability.
+/// The probability of firing that each of the three experts gave.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct ExpertOutputs([f32; EXPERTS]);
 

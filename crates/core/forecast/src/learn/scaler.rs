@@ -53,7 +53,7 @@ impl Moments {
     }
 }
 
-/// False for values whose squares could overflow, and for NaN.
+/// Whether a value can be used in the statistics: it is not NaN, and its square cannot overflow.
 fn is_usable(value: f64) -> bool {
     value.abs() < 1e100
 }

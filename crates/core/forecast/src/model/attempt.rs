@@ -33,8 +33,7 @@ const COMMON_INPUTS: [&str; 6] = [
     "the time between the last steps",
 ];
 
-/// The names of a window rule's first inputs to the learner. The inputs from its comparisons
-/// follow.
+/// The names of a window rule's first inputs to the learner, before those of its comparisons.
 pub(super) const SERIES_INPUTS: [&str; 3] =
     ["the latest trend", "the trend", "the time since it fired"];
 
@@ -84,9 +83,8 @@ pub(super) struct WindowSample {
     /// The attempt's weight as a training example. It is lower the more the attempt overlaps
     /// earlier ones in time.
     pub(super) weight: f32,
-    /// The highest probability among the earlier open attempts for the same key and group. With a
-    /// threshold at or below it, an earlier attempt would have been the prediction instead of this
-    /// one.
+    /// The highest probability among the earlier open attempts for the same key and group. This
+    /// attempt can become the prediction only under a threshold above that.
     pub(super) floor: f32,
     /// Whether an earlier attempt for the same key and group is still an active prediction.
     pub(super) is_preceded: bool,
@@ -100,6 +98,7 @@ pub(super) struct Point {
     /// Whether [`crate::graph::Graph`] counted the attempt in `state`. False if the graph was full.
     pub(super) counted: bool,
     pub(super) time: Timestamp,
+    /// When the attempt was due to time out. `None` if it had no time limit.
     pub(super) deadline: Option<Timestamp>,
     /// A bit for each of the rule's output columns whose value was not known yet.
     pub(super) pending: u64,
@@ -183,8 +182,7 @@ impl Attempt {
         self.points.iter().filter(|point| point.counted).map(|point| point.state)
     }
 
-    /// For a window rule, the hash of the attempt's key and group, and its opening time. Otherwise
-    /// `None`.
+    /// For a window rule only: the hash of the attempt's key and group, and its opening time.
     pub(super) fn sample_key(&self) -> Option<(u64, Timestamp)> {
         self.sample.map(|_| (self.subject, self.last().time))
     }
@@ -237,8 +235,8 @@ impl Attempt {
         Some(point)
     }
 
-    /// Adds an attempt's end to the scorecard, or removes it. `attempt` is `None` where one event
-    /// took every step, so that there was nothing to forecast.
+    /// Adds an ended attempt to the scorecard, or removes it, as `tally` says. `attempt` is `None`
+    /// if one event took every step, so that there was nothing to forecast.
     pub(super) fn score(
         attempt: Option<&Self>,
         time: Timestamp,

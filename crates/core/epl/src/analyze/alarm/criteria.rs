@@ -13,7 +13,6 @@ use crate::analyze::Analyzer;
 use crate::analyze::forecast::threshold::compares_numbers_by_order;
 use crate::analyze::types::is_number;
 
-/// Derives the criteria of one rule's alarm.
 struct CriteriaFinder<'a> {
     rule: &'a Rule,
     alarm: &'a Alarm,
@@ -61,7 +60,6 @@ impl Analyzer<'_> {
     }
 }
 
-/// Divides conditions into limits and selectors.
 fn separate_limits(conditions: Vec<Expr>) -> Conditions {
     let (limits, selectors) = conditions.into_iter().partition(compares_numbers_by_order);
     Conditions { selectors, limits }
@@ -120,8 +118,8 @@ impl CriteriaFinder<'_> {
         } else if of_event.limits.is_empty() {
             return None;
         } else {
-            // The limit is in the filter, and `having` may ask for a minimum number of events
-            // beyond that limit.
+            // The limit is in the filter, as in `T(c > 30)`. `having` may also require a minimum
+            // count of the events that pass it.
             having.limits.extend(counts(CountTest::Many).cloned());
             (
                 self.criterion(EvaluatedOn::Result, having, None),
@@ -166,8 +164,7 @@ impl CriteriaFinder<'_> {
         }
     }
 
-    /// The [`Basis`] for a condition that is decided again by each new event, or each batch of
-    /// events.
+    /// The [`Basis`] for a condition that each new event, or batch of events, decides again.
     fn readings_basis(&self) -> Basis {
         let batch = self.rule.windowing.windows.batch();
         let length = batch.and_then(|batch| batch.length).unwrap_or(1);
@@ -203,8 +200,8 @@ impl CriteriaFinder<'_> {
                 || self.is_plain_field(value)
                 || (is_entity
                     && (evaluated_on == EvaluatedOn::Result || self.reads_event_alone(value)));
-            // Keep any plain column that could name the entity: a backtest may learn which field is
-            // the key only later, from its labels.
+            // Keep any plain column that could name the entity, since a backtest may find out which
+            // field is the key field only later, from its labels.
             let may_be_entity = is_entity || (value.args.is_empty() && value.ty != Type::Double);
             (is_known && (may_be_entity || self.alarm.is_identified_by(column)))
                 .then(|| value.clone())
@@ -244,8 +241,7 @@ impl CriteriaFinder<'_> {
         expr.as_field().is_some_and(|slot| slot < self.fields.len())
     }
 
-    /// Whether an expression reads no measurement: only keys, variables and fields that are not
-    /// numbers.
+    /// Whether an expression reads no measurement: only keys, variables and non-numeric fields.
     fn is_unmeasured(&self, expr: &Expr) -> bool {
         expr.walk().all(|part| match part.op {
             Op::Field(slot) => slot < self.fields.len() && !is_number(&part.ty),
@@ -254,8 +250,7 @@ impl CriteriaFinder<'_> {
         })
     }
 
-    /// Whether an expression is a `count` whose filter, if it has one, compares no number with a
-    /// limit.
+    /// Whether an expression is a `count` whose filter, if any, compares no number with a limit.
     fn is_count(&self, expr: &Expr) -> bool {
         match expr.op {
             Op::Cast => self.is_count(&expr.args[0]),

@@ -24,10 +24,8 @@ const ARGUMENTS: [&str; 10] = [
     "deadband",
 ];
 
-/// The numeric types.
 const NUMBERS: [Type; 3] = [Type::Int, Type::Long, Type::Double];
 
-/// The arguments of an `@alarm`.
 pub(crate) struct AlarmArgs {
     span: Span,
     sensor: Option<Value>,

@@ -1,4 +1,4 @@
-//! `@limit`, which changes a rule's budget.
+//! Checks and applies `@limit`, which changes a rule's budget.
 
 use portent_event::Type;
 use portent_plan::{Budget, Placement, Rule};

@@ -15,7 +15,6 @@ use crate::diagnostic::{Diagnostic, Span};
 use crate::syntax::ast::{Annotation, Expr, Name, Statement, StatementKind};
 use crate::syntax::parse_period;
 
-/// Reads the annotations of one statement.
 pub(crate) struct AnnotationReader<'c, 'a> {
     env: &'c Environment<'a>,
     statement: &'a Statement,
@@ -24,8 +23,7 @@ pub(crate) struct AnnotationReader<'c, 'a> {
 /// Portent's own annotations.
 pub(crate) const KNOWN: [&str; 6] = ["name", "description", "anticipate", "alarm", "tune", "limit"];
 
-/// Esper's annotations that are accepted and ignored, since they change no result under Esper's
-/// default settings.
+/// Esper's annotations that are ignored, since they change no result under its default settings.
 const IGNORED: [&str; 11] = [
     "audit",
     "buseventtype",
@@ -40,7 +38,7 @@ const IGNORED: [&str; 11] = [
     "tag",
 ];
 
-/// What a statement's annotations say.
+/// The parsed annotations of one statement.
 #[derive(Default)]
 pub(crate) struct Annotations {
     pub(crate) name: Option<Name>,
@@ -78,8 +76,7 @@ impl<'c, 'a> AnnotationReader<'c, 'a> {
         let reader = Self { env, statement };
         let mut found = Annotations::default();
         for annotation in &statement.annotations {
-            // Ignore the result: any error has been reported, and the statement can still be
-            // checked.
+            // Ignore the result: any error is reported, and the statement can still be checked.
             _ = reader.annotation(annotation, &mut found);
         }
         found
@@ -179,8 +176,7 @@ impl<'c, 'a> AnnotationReader<'c, 'a> {
         ExprChecker::without_context(&scratch, self.statement).period(&period, "it").ok()
     }
 
-    /// The annotation's argument for each name in `known`, or `None` where it is omitted. Fails on
-    /// any other argument.
+    /// Returns the annotation's argument, if given, for each name in `known`. Fails on any other.
     pub(crate) fn arguments<const N: usize>(
         &self,
         annotation: &'a Annotation,

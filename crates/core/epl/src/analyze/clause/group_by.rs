@@ -38,7 +38,6 @@ impl RulePlanner<'_, '_> {
         Ok(levels.into_iter().map(|kept| every_key & !kept).collect())
     }
 
-    /// Calls [`Self::key_set`] for each set of keys.
     fn key_sets(&mut self, sets: &[Vec<ast::Expr>]) -> Check<Vec<u32>> {
         try_all(sets.iter().map(|set| self.key_set(set)))
     }

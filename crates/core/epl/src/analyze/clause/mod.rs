@@ -1,4 +1,4 @@
-//! The clauses of `select` other than `from`, and the order in which they are checked.
+//! Plans the clauses of `select` other than `from`, and fixes the order in which they are checked.
 
 mod group_by;
 mod output;
@@ -77,8 +77,7 @@ impl RulePlanner<'_, '_> {
         results_mut(output, &mut self.text).for_each(|expr| expr.replace(key));
     }
 
-    /// Whether the results read nothing but aggregates and keys, and so describe groups, not
-    /// events.
+    /// Whether the results read only aggregates and keys, and so describe groups, not events.
     fn is_per_group(&self, select: &Select, output: &OutputSpec) -> bool {
         let member = self.exprs.scope.context_member();
         let mut keys: Vec<usize> = self.exprs.group_by.iter().flat_map(Expr::fields).collect();

@@ -1,4 +1,4 @@
-//! `output`, `order by`, `limit` and `distinct`.
+//! Plans `output`, `order by`, `limit` and `distinct`.
 
 use portent_event::Type;
 use portent_plan::{OutputClause, OutputInterval, OutputRate, SortKey};
@@ -50,14 +50,14 @@ impl RulePlanner<'_, '_> {
 
     /// Checks the mode and interval of `output`, such as `last every 5 sec`.
     fn rate(&mut self, written: &ast::OutputRate) -> Check<OutputRate> {
-        let ast::OutputRate { mode, every, at_end } = written;
-        if let Some(span) = at_end.filter(|_| self.cx.context.is_none()) {
+        let ast::OutputRate { mode, every, terminated } = written;
+        if let Some(span) = terminated.filter(|_| self.cx.context.is_none()) {
             let message = "this rule has no context that could end";
             let help = "put `context Name` before `select`";
             return self.cx.fail("unknown-context", span, message, help);
         }
         let every = every.as_ref().map(|every| self.interval(every, 1)).transpose()?;
-        Ok(OutputRate { mode: *mode, every, when_terminated: at_end.is_some() })
+        Ok(OutputRate { mode: *mode, every, when_terminated: terminated.is_some() })
     }
 
     /// Checks an interval of `output`: a period, or a number of rows that is at least `least`.

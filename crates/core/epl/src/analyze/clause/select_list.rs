@@ -1,4 +1,4 @@
-//! The select list, and how its columns fit the type that they are inserted into.
+//! Checks the select list, and fits its columns to the type that they are inserted into.
 
 use portent_event::{EventType, Field, Schema, Value};
 use portent_plan::{Expr, Insert, InsertTarget, OutputSpec, StreamSelector, Write};
@@ -107,8 +107,7 @@ impl RulePlanner<'_, '_> {
         Ok(OutputSpec::plain(columns, values))
     }
 
-    /// Arranges columns as the fields of a type, with defaults for the fields that are not
-    /// selected.
+    /// Arranges columns as the fields of a type, with defaults for the fields not selected.
     fn arrange_as_fields(&self, columns: Vec<Column>, ty: EventType) -> Check<Vec<Expr>> {
         let fields = self.cx.fields(ty);
         let table = self.cx.env.named_store(ty).and_then(|named| named.table.as_ref());

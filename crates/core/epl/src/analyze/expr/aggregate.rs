@@ -1,4 +1,4 @@
-//! Aggregate functions, each planned as a function of an accumulator.
+//! Checks calls of aggregate functions, and plans the accumulators that compute them.
 
 use portent_event::Type;
 use portent_plan::AggregateFunction::{
@@ -74,7 +74,7 @@ impl ExprChecker<'_, '_> {
         field: Option<&Name>,
         span: Span,
     ) -> Check<Expr> {
-        self.refuse_outside_select(name, span)?;
+        self.require_select_clause(name, span)?;
         let &(_, function, ever) =
             AGGREGATES.iter().find(|(known, ..)| *known == name).expect("the caller checked");
         let picks_by_position = matches!(function, First | Last) && !ever;
@@ -181,7 +181,7 @@ impl ExprChecker<'_, '_> {
         Ok(self.accumulators.len() - 1)
     }
 
-    fn refuse_outside_select(&self, name: &str, span: Span) -> Check<()> {
+    fn require_select_clause(&self, name: &str, span: Span) -> Check<()> {
         let (clause, help) = match self.scope.clause {
             ClauseKind::Select => return Ok(()),
             ClauseKind::Filter => {

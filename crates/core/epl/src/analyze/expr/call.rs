@@ -1,4 +1,4 @@
-//! Calls of functions, methods and declared expressions.
+//! Checks calls of functions, methods and declared expressions.
 
 use portent_event::Type;
 use portent_plan::{Arithmetic, CallForm, Expr, Function, Op, Previous, Signature};
@@ -20,8 +20,7 @@ const PREVIOUS: [(&str, Previous); 4] = [
     ("prevwindow", Previous::All),
 ];
 
-/// Esper's built-in functions that Portent does not implement. They are reported as unsupported
-/// rather than unknown.
+/// Esper's functions that Portent lacks. They are reported as unsupported rather than unknown.
 const UNSUPPORTED: [&str; 10] = [
     "exists",
     "grouping_id",
@@ -203,7 +202,7 @@ impl<'a> ExprChecker<'_, 'a> {
         self.scope.parameters = outer;
         // Substituting the arguments into the body may exceed the depth limit, even though each was
         // within it. Counting a huge number of nodes makes `count_nodes` report the error.
-        if body.as_ref().is_ok_and(|body| depth(body) > 2 * MAX_DEPTH) {
+        if body.as_ref().is_ok_and(|body| tree_depth(body) > 2 * MAX_DEPTH) {
             self.count_nodes(usize::MAX / 2, span)?;
         }
         body
@@ -225,6 +224,6 @@ impl<'a> ExprChecker<'_, 'a> {
     }
 }
 
-fn depth(expr: &Expr) -> usize {
-    1 + expr.args.iter().map(depth).max().unwrap_or(0)
+fn tree_depth(expr: &Expr) -> usize {
+    1 + expr.args.iter().map(tree_depth).max().unwrap_or(0)
 }

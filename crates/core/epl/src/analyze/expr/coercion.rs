@@ -1,4 +1,4 @@
-//! Implicit and explicit conversions between types, and the errors where there is none.
+//! Converts between types, implicitly or by `cast`, and reports type mismatches.
 
 use portent_event::{Type, Value};
 use portent_plan::Expr;

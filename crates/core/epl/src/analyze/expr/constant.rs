@@ -1,4 +1,4 @@
-//! Expressions that must be constants, such as counts and periods.
+//! Evaluates expressions that must be constants, such as counts and periods.
 
 use portent_event::{Period, Type, Value};
 use portent_plan::{Arithmetic, Expr};
@@ -70,8 +70,7 @@ impl ExprChecker<'_, '_> {
         }
     }
 
-    /// Evaluates a repeat's minimum and maximum number of repetitions. The maximum is `None` if
-    /// there is no upper bound.
+    /// Evaluates a repeat's minimum and maximum counts. The maximum is `None` if unbounded.
     pub(crate) fn repeat_bounds(&mut self, count: &Count) -> Check<(usize, Option<usize>)> {
         let mut bound = |expr, least| self.constant_count(expr, least, "a repeat's count");
         match count {

@@ -74,8 +74,7 @@ impl<'c, 'a> ExprChecker<'c, 'a> {
         Self::new(StatementContext { env, statement, context: None })
     }
 
-    /// Runs `inside` with the current clause set to `clause`, which decides what expressions may
-    /// refer to.
+    /// Runs `inside` with the current clause set to `clause`, which limits what names may refer to.
     pub(crate) fn in_clause<T>(
         &mut self,
         clause: ClauseKind,
@@ -110,7 +109,7 @@ impl<'c, 'a> ExprChecker<'c, 'a> {
         self.cx.env.spend(text.len() / BYTES_PER_NODE, expr.span).map(|()| checked)
     }
 
-    /// Counts nodes against the limits of the statement and of the file.
+    /// Adds `nodes` to the sizes of the statement and the file. Fails if either exceeds its limit.
     pub(crate) fn count_nodes(&mut self, nodes: usize, span: Span) -> Check<()> {
         if self.size > MAX_SIZE {
             return Err(Reported);

@@ -1,4 +1,4 @@
-//! Expressions that are names: `name`, `tag.field` and `tag[0].field`.
+//! Resolves expressions that are names: `name`, `tag.field` and `tag[0].field`.
 
 use std::f64::consts::{E, PI};
 
@@ -31,8 +31,8 @@ impl ExprChecker<'_, '_> {
             _ => return Ok(None),
         };
         let owner = match &list.kind {
-            // In `match_recognize`, `A[0]` indexes all rows that the variable `A` has matched. So
-            // resolve `A` as a tag, even in its own `define`, where it otherwise means the current
+            // In `match_recognize`, `A[0]` indexes the rows that the variable `A` has matched. So
+            // resolve `A` as a tag, even in its own `define`, where it usually means the current
             // row.
             ExprKind::Name(name) if self.scope.in_recognize => self.scope.find_tag(name),
             _ => self.event_ref(list)?,
@@ -77,8 +77,7 @@ impl ExprChecker<'_, '_> {
         Err(self.cx.env.report_unknown(name, self.scope.unknown_name(name, span)))
     }
 
-    /// Checks `owner.field`, where the owner is an event, a table, `Math`, `context` or an
-    /// aggregate.
+    /// Checks `owner.field`, where the owner is an event, table, aggregate, `Math` or `context`.
     pub(crate) fn field_access(&mut self, owner: &ast::Expr, field: &Name) -> Check<Expr> {
         if let Some(event) = self.event_ref(owner)? {
             if matches!(event, EventRef::Tag(tag) if self.scope.is_listed(tag)) {

@@ -1,4 +1,4 @@
-//! Fields whose names have dots: those of nested events, of a pattern's `*`, and of a context.
+//! Resolves field names that contain dots, such as those of nested events and of contexts.
 
 use portent_event::{Type, Value};
 use portent_plan::{Expr, Op};

@@ -1,4 +1,4 @@
-//! Operators, predicates and `case`.
+//! Checks operators, predicates and `case`.
 
 use portent_event::{Type, Value};
 use portent_plan::{Arithmetic, Bounds, CallForm, Comparison, Expr, Function, Op, TextPattern};

@@ -1,4 +1,4 @@
-//! The functions that read earlier rows: `prior`, and the `prev` family.
+//! Checks the functions that read earlier rows: `prior`, and the `prev` family.
 
 use portent_event::Type;
 use portent_plan::{ExpiryPolicy, Expr, Op, Previous, Prior, WindowBuffer};
@@ -9,8 +9,8 @@ use crate::diagnostic::Span;
 use crate::syntax::ast::{self, ExprKind};
 
 impl ExprChecker<'_, '_> {
-    /// Refuses `prev` or `prior` where there are no earlier rows to read.
-    fn refuse_outside_rows(&self, name: &str, span: Span) -> Check<()> {
+    /// Reports an error if `prev` or `prior` is used where there are no earlier rows to read.
+    fn require_earlier_rows(&self, name: &str, span: Span) -> Check<()> {
         let clause = match self.scope.clause {
             _ if self.is_composed || self.scope.subquery_row.is_some() => {
                 let feature = format!("`{name}` in a join, a subquery or on a named window");
@@ -24,8 +24,7 @@ impl ExprChecker<'_, '_> {
         self.cx.fail("misplaced", span, message, "move it to `where` or `select`")
     }
 
-    /// Checks a call of `prev`, `prevtail`, `prevcount` or `prevwindow`, which read the rows of the
-    /// window.
+    /// Checks a call of `prev`, `prevtail`, `prevcount` or `prevwindow`, which read window rows.
     pub(crate) fn previous(
         &mut self,
         kind: Previous,
@@ -33,7 +32,7 @@ impl ExprChecker<'_, '_> {
         args: &[ast::Expr],
         span: Span,
     ) -> Check<Expr> {
-        self.refuse_outside_rows(name, span)?;
+        self.require_earlier_rows(name, span)?;
 
         let parts = |it: &WindowBuffer| it.policies.len() + usize::from(it.batch.is_some());
         if !matches!(&self.windows.buffers[..], [buffer] if parts(buffer) <= 1)
@@ -46,8 +45,7 @@ impl ExprChecker<'_, '_> {
         let indexed = matches!(kind, Previous::FromNewest | Previous::FromOldest);
         let (index, value) = match args {
             [value] => (None, value),
-            // Like Esper, accept both `prev(index, value)` and, for a literal index, `prev(value,
-            // index)`.
+            // Like Esper, accept `prev(value, index)` too, if the index is a literal.
             [value, index @ ast::Expr { kind: ExprKind::Literal(..), .. }] | [index, value]
                 if indexed =>
             {
@@ -72,7 +70,7 @@ impl ExprChecker<'_, '_> {
 
     /// Checks a call of `prior`, and reserves an extra slot in each row for its value.
     pub(crate) fn prior(&mut self, back: &ast::Expr, value: &ast::Expr, span: Span) -> Check<Expr> {
-        self.refuse_outside_rows("prior", span)?;
+        self.require_earlier_rows("prior", span)?;
         if self.windows.batch().is_some() && !self.windows.group_by.is_empty() {
             return self.cx.unsupported(span, "`prior` on grouped batches");
         }

@@ -1,4 +1,4 @@
-//! Subqueries, each planned as lookups in a store.
+//! Checks subqueries, and plans each as lookups in a store.
 
 use portent_event::{EventType, Type};
 use portent_plan::{
@@ -14,7 +14,6 @@ use crate::analyze::{Check, ExprChecker, RulePlanner, try_all};
 use crate::diagnostic::Span;
 use crate::syntax::ast::{self, Filter, Grouping, Select};
 
-/// A checked subquery.
 pub(crate) enum Subquery {
     /// A subquery without aggregates: the rows that it finds, and its selected expression if it has
     /// exactly one.
@@ -81,7 +80,6 @@ fn case_when(arms: impl IntoIterator<Item = (Expr, Expr)>, default: Expr) -> Exp
     Expr::new(Op::Case, args.collect(), ty)
 }
 
-/// The stream that a subquery reads.
 #[derive(Clone, Copy)]
 struct SubqueryStream<'s> {
     written: &'s ast::Stream,
@@ -160,8 +158,7 @@ impl ExprChecker<'_, '_> {
         Ok(case_when([(is_missing, null(&Type::Bool))], holds))
     }
 
-    /// Plans `subject in (select value …)` with index lookups alone. As in SQL, a null subject or
-    /// value can make the result null.
+    /// Plans `subject in (select value …)` as index lookups, with SQL's handling of nulls.
     fn is_among(&self, subject: Expr, value: Expr, rows: Rows) -> Check<Expr> {
         let any_with = |key| {
             self.any_row_exists(Rows {
@@ -334,14 +331,14 @@ impl ExprChecker<'_, '_> {
     /// The store that a subquery reads, which is planned on first use. With `incremental`, it holds
     /// running aggregates instead of rows.
     fn store_for(&self, from: SubqueryStream, incremental: Option<Incremental>) -> Check<StoreRef> {
-        let purpose = (from.span, incremental);
+        let key = (from.span, incremental);
         let stores = self.cx.env.stores.borrow();
-        if let Some(known) = stores.statement.subqueries.iter().find(|it| it.purpose == purpose) {
+        if let Some(known) = stores.statement.subqueries.iter().find(|it| it.key == key) {
             return Ok(known.store.clone());
         }
         drop(stores);
-        let store = self.new_store(from, purpose.1.clone())?;
-        let planned = SubqueryStore { purpose, store: store.clone() };
+        let store = self.new_store(from, key.1.clone())?;
+        let planned = SubqueryStore { key, store: store.clone() };
         self.cx.env.stores.borrow_mut().statement.subqueries.push(planned);
         Ok(store)
     }
@@ -376,8 +373,8 @@ impl ExprChecker<'_, '_> {
     }
 }
 
-/// Whether an expression reads a field of the subquery's row. In a nested lookup of a table or a
-/// variable, only the key arguments can do so: the others read the nested lookup's own row.
+/// Whether an expression reads a field of the subquery's row. Of a nested lookup (of a table or a
+/// variable), only the key arguments count: the others read the row that the lookup finds.
 fn reads_found_row(expr: &Expr) -> bool {
     match &expr.op {
         Op::Lookup(lookup) => expr.args[..lookup.keys].iter().any(reads_found_row),

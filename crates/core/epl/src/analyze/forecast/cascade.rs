@@ -15,7 +15,7 @@ use portent_plan::{
 use crate::analyze::Analyzer;
 use crate::diagnostic::Diagnostic;
 
-/// The fields that a predicted event has after those of the real one.
+/// The fields that a predicted event has in addition to those of the event that it predicts.
 const EXTRA_FIELDS: [(&str, Type); 3] =
     [("probability", Type::Double), ("earliest", Type::Long), ("latest", Type::Long)];
 

@@ -15,8 +15,7 @@ use crate::analyze::RulePlanner;
 use crate::analyze::build::step_set;
 use crate::analyze::forecast::fixed_slots;
 
-/// The most event fields that one rule's forecast model reads. They are divided evenly among the
-/// rule's steps.
+/// The most event fields that a rule's forecast model reads, divided evenly among the steps.
 const MAX_ATTRIBUTES: usize = 48;
 
 impl RulePlanner<'_, '_> {

@@ -9,7 +9,7 @@ use portent_plan::{
 
 use crate::analyze::Analyzer;
 use crate::analyze::forecast::fixed_slots;
-use crate::analyze::lint::names_an_entity;
+use crate::analyze::lint::has_entity_name;
 use crate::analyze::types::is_number;
 
 /// The most numeric comparisons that a forecast condition may have.
@@ -80,14 +80,14 @@ impl Analyzer<'_> {
     fn series_slots(&self, fields: &[Field]) -> Vec<usize> {
         let tells_apart = |field: &Field| {
             let is_key = self.env.options.key_field.as_ref() == Some(&field.name);
-            is_key || (names_an_entity(field) && field.ty != Type::Double)
+            is_key || (has_entity_name(field) && field.ty != Type::Double)
         };
         (0..fields.len()).filter(|slot| tells_apart(&fields[*slot])).collect()
     }
 }
 
-/// Computes [`ForecastSpec::column_dependencies`]. A column is known before the match only if it is
-/// the same for all of one entity's or sensor's events.
+/// Computes [`ForecastSpec::column_dependencies`]: which output columns are known before the match.
+/// These are the columns that are the same for all of one entity's or sensor's events.
 fn column_dependencies(draft: &Rule, measured: Option<&MeasuredFilter>) -> Vec<Vec<u64>> {
     let input = &draft.inputs[0];
     let mut constant_slots: Vec<usize> = fixed_slots(input).collect();

@@ -25,15 +25,13 @@ pub(crate) struct Scope<'c, 'a> {
     pub(crate) event: Option<(EventType, Option<&'a str>)>,
     /// The `PARTITION BY` fields of a `CONDITION`, which need no prefix in its action.
     pub(crate) keys: Vec<Field>,
-    /// The `measures` of a `match_recognize`, which are the fields that the enclosing `select`
-    /// reads.
+    /// The `measures` of a `match_recognize`: the fields that the enclosing `select` reads.
     pub(crate) measures: Vec<Field>,
     /// In a subquery, its own row, whose fields take precedence over any others.
     pub(crate) subquery_row: Option<SubqueryRow>,
     /// The tags of a join's streams. A field that only one of them has needs no prefix.
     pub(crate) sides: Vec<usize>,
-    /// The tag of the side that an unprefixed field refers to, even if other sides have a field of
-    /// that name.
+    /// The tag of the side that an unprefixed field refers to, if several sides have the field.
     pub(crate) preferred_side: Option<usize>,
     /// The aliases of a join's patterns, which may qualify a tag: the `p` of `p.a.speed`.
     pub(crate) pattern_aliases: Vec<&'a str>,
@@ -159,8 +157,7 @@ impl<'c, 'a> Scope<'c, 'a> {
         self.cx.context?.member(self.event?.0)
     }
 
-    /// The types whose fields need no prefix: that of the event in scope, and those of a join's
-    /// sides.
+    /// The types whose fields need no prefix: that of the event in scope, and of a join's sides.
     pub(crate) fn unprefixed_types(&self) -> impl Iterator<Item = EventType> {
         let sides = self.sides.iter().map(|tag| self.row.tags[*tag].ty);
         self.event.map(|(ty, _)| ty).into_iter().chain(sides)

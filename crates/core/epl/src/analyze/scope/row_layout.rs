@@ -19,8 +19,7 @@ pub(crate) struct RowLayout<'a> {
 pub(crate) struct Tag<'a> {
     pub(crate) name: &'a str,
     pub(crate) ty: EventType,
-    /// The steps whose event the tag names. There are several if branches of an `or` use the same
-    /// tag.
+    /// The steps whose event the tag names: several if branches of an `or` use the same tag.
     pub(crate) steps: StepSet,
     /// If the tag is repeated, and so stands for a list: the pattern node that repeats it.
     pub(crate) repeated_by: Option<usize>,
@@ -31,8 +30,7 @@ pub(crate) struct Tag<'a> {
 pub(crate) struct TagField {
     /// The tag's index in [`RowLayout::tags`].
     pub(crate) tag: usize,
-    /// The field's position in the event. `None` for a slot that only records whether the event is
-    /// present.
+    /// The field's position in the event. `None` if the slot only records that the event occurred.
     pub(crate) field: Option<usize>,
     /// Whether the slot holds a list, with the field of each repetition.
     pub(crate) listed: bool,

@@ -18,8 +18,7 @@ const MAX_PERMUTED: usize = 8;
 /// A node of the intermediate automaton. It accepts, takes a row, or branches without taking one.
 enum Node {
     Accept,
-    /// Consumes a row that matches the pattern variable numbered `variable`, and goes to node
-    /// `next`.
+    /// Consumes a row that matches the pattern variable `variable`, and goes to node `next`.
     Take {
         variable: usize,
         next: usize,

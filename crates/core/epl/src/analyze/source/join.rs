@@ -24,12 +24,12 @@ pub(crate) struct PendingSide<'c, 'a> {
     planner: RulePlanner<'c, 'a>,
     /// The number of the stream's first tag in the join's row.
     first_tag: usize,
-    /// Whether a change to this stream's rows gives results.
+    /// Whether a change to this stream's rows triggers the join. If not, they are only searched.
     drives: bool,
     rows: SideRows,
 }
 
-/// Where a stream's rows are held.
+/// Where the rows of one side of a join are held.
 enum SideRows {
     /// In a named window or a table. The join uses only the rows that meet these conditions.
     NamedStore(StoreRef, Vec<Expr>),
@@ -77,8 +77,7 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
         self.exprs.windows.buffers = vec![Default::default()];
     }
 
-    /// Checks one stream of a join, and puts its events in scope. `drives` says whether changes to
-    /// it give results.
+    /// Checks one stream of a join, and puts its events in scope.
     fn enter_side(
         &mut self,
         side: usize,
@@ -94,7 +93,7 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
             self.cx.refuse_windows(written, "it holds its own rows")?;
             planner.exprs.scope.enter_stream(filter)?;
             let conditions = planner.exprs.conjuncts(&filter.conditions, ClauseKind::Filter)?;
-            let store = self.read_side(named, drives, written.span)?;
+            let store = self.record_side_read(named, drives, written.span)?;
             SideRows::NamedStore(store, conditions)
         } else {
             if written.is_unidirectional {
@@ -115,7 +114,7 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
 
     /// Records that the rule reads a named store as a side of its join. Fails if the rule's context
     /// does not allow that.
-    fn read_side(&self, named: &NamedStore, drives: bool, span: Span) -> Check<StoreRef> {
+    fn record_side_read(&self, named: &NamedStore, drives: bool, span: Span) -> Check<StoreRef> {
         let is_keyed = self.cx.context.is_some_and(|context| context.dynamic.is_none());
         if drives && is_keyed && named.context.is_none() {
             let feature =
@@ -135,13 +134,13 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
     ) -> Check<Join> {
         let width = self.cx.fields(named.ty).len();
         let bindings = (0..width).map(|slot| Binding { field: Some(slot), slot }).collect();
-        let store = self.read_side(named, true, span)?;
+        let store = self.record_side_read(named, true, span)?;
         let side = Side { store, drives: true, is_required: false, filter, bindings };
 
         Ok(Join { sides: vec![side], width, probe_orders: vec![Vec::new()], ..Join::default() })
     }
 
-    /// Plans the rule that reports every change to a named window that has an `@name`.
+    /// Plans the rule that outputs each row entering or leaving a named window with an `@name`.
     pub(crate) fn report_changes(self, name: &Name) -> Check<Rule> {
         let named = self.cx.env.find_store(name)?;
         let join = self.single_store_join(named, Vec::new(), name.span)?;
@@ -185,8 +184,8 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
             equalities.for_each(|it| it.op = Op::Is);
         }
         if is_triggered || is_outer {
-            // A rule with no filter gives an aggregate result even for a change that joins no rows.
-            // Only an `on` statement should do that, so any other join gets the filter `true`.
+            // Without a filter, aggregates are output even for a change that joins no rows. Only
+            // `on` statements should do that, so give any other join the filter `true`.
             *filter = filter.take().or((!is_triggered).then(|| bool_constant(true)));
             probes.join.links = vec![Vec::new(); written.len()];
             let links = on.into_iter().zip(&written).enumerate().skip(1);
@@ -204,8 +203,7 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
         Ok(join)
     }
 
-    /// Completes one side of a join: binds the fields that are read, and creates its store if it
-    /// needs one.
+    /// Completes one side of a join: binds the fields that are read, and creates a store if needed.
     fn finish_side(&self, number: usize, entered: PendingSide) -> Side {
         let PendingSide { written, mut planner, first_tag, drives, rows } = entered;
         let row = self.row();

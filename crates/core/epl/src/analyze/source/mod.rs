@@ -1,4 +1,4 @@
-//! The `from` clause: where a rule's rows come from.
+//! Plans the `from` clause, which says where a rule's rows come from.
 
 pub(crate) mod automaton;
 pub(crate) mod join;

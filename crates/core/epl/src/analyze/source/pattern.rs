@@ -19,11 +19,10 @@ struct Builder<'s, 'c, 'a> {
     pattern: Pattern,
     inputs: Vec<Input>,
     /// The distinct branches of the filter index that Esper would build, in order of first use.
-    /// Each is an event type, with the compared field and the comparison if the condition has that
-    /// form. See [`Self::index_path`].
+    /// Each is an event type and, if the condition compares a field, that field's slot and the
+    /// operator. See [`Self::index_path`].
     shapes: Vec<(EventType, Option<(usize, Comparison)>)>,
-    /// Each step's [`Self::index_path`]. Sorting these gives the order in which steps are offered
-    /// the same event.
+    /// Each step's [`Self::index_path`]. An event is offered to steps in the order of their paths.
     paths: Vec<Vec<usize>>,
     /// The steps that can have been taken by the time the current node starts.
     earlier: StepSet,

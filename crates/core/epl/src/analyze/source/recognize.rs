@@ -1,4 +1,4 @@
-//! `match_recognize`: its definitions and its measures.
+//! Plans `match_recognize`, with its `define` and `measures` clauses.
 
 use portent_event::{Field, Type};
 use portent_plan::{
@@ -136,8 +136,7 @@ impl<'a> RulePlanner<'_, 'a> {
         }
     }
 
-    /// Checks the `define` clause. Returns each pattern variable's condition, indexed by the
-    /// variable's number.
+    /// Checks the `define` clause. Returns the conditions, indexed by pattern variable number.
     fn definitions(&mut self, written: &'a [(ast::Name, ast::Expr)]) -> Check<Vec<Option<Expr>>> {
         self.cx.env.refuse_duplicates("a definition", written.iter().map(|(name, _)| name))?;
         let mut conditions = vec![None; self.row().tags.len()];
@@ -158,8 +157,8 @@ impl<'a> RulePlanner<'_, 'a> {
         Ok(conditions)
     }
 
-    /// Finds the one variable that an accumulator reads, and rewrites the accumulator to read that
-    /// variable's rows.
+    /// Returns the one pattern variable that an aggregate reads, with a copy of its accumulator
+    /// that reads fields directly from that variable's rows.
     fn over_one_variable(
         &self,
         accumulator: &AccumulatorSpec,

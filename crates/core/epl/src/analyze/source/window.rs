@@ -10,7 +10,6 @@ use crate::analyze::{Check, RulePlanner, StatementContext, try_all};
 use crate::diagnostic::Diagnostic;
 use crate::syntax::ast::{self, Name, Stream};
 
-/// Stands for no limit on the number of arguments.
 const UNLIMITED: usize = usize::MAX;
 
 /// Each window's name, how many arguments it takes, and an example of them.
@@ -34,8 +33,7 @@ const WINDOWS: [(&str, RangeInclusive<usize>, &str); 17] = [
     ("groupwin", 1..=UNLIMITED, "field"),
 ];
 
-/// Esper's windows that Portent does not implement. They are reported as unsupported rather than
-/// unknown.
+/// Esper's windows that Portent lacks. They are reported as unsupported rather than unknown.
 const UNSUPPORTED: [&str; 11] = [
     "rank",
     "time_order",
@@ -151,8 +149,7 @@ impl RulePlanner<'_, '_> {
         }))
     }
 
-    /// Returns the window's name in lower case. Fails if the window is unknown, or has the wrong
-    /// number of arguments.
+    /// Returns the window's name in lower case, after checking the name and the argument count.
     fn window_name(&self, window: &ast::Window) -> Check<&'static str> {
         let Name { text, span } = &window.name;
         let lower = text.to_lowercase();

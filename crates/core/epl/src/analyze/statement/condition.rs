@@ -102,8 +102,7 @@ impl<'a> RulePlanner<'_, 'a> {
     }
 
     /// Rewrites a condition that relates several steps, so that it reads the event of `step` from
-    /// the attempt's row, as it does the other steps' events. Returns the set of steps that it
-    /// reads.
+    /// the attempt's row, like the other steps' events. Returns the set of steps that it reads.
     fn bind_cross_condition(&mut self, step: usize, link: &mut Expr) -> StepSet {
         link.replace(&mut |expr| match expr.op {
             Op::Field(field) => Some(self.exprs.scope.read(EventRef::Tag(step), Some(field))),

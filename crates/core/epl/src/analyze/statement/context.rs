@@ -1,4 +1,4 @@
-//! `create context`, and the keys of `partition by`.
+//! Checks `create context`, and the keys of `partition by`.
 
 use portent_event::{EventType, Field, Type};
 use portent_plan::{Clause, Expr};
@@ -76,8 +76,7 @@ impl<'a> Environment<'a> {
         try_all(keys.iter().map(|key| self.field_slot(ty, &key.text, key.span)))
     }
 
-    /// Returns the first type's key fields. Fails unless every type's key fields have compatible
-    /// types.
+    /// Returns the first type's key fields, after checking that all types' keys are compatible.
     pub(crate) fn common_key<'k>(
         &self,
         keyed: impl Iterator<Item = (EventType, &'k [usize], &'k Name)>,

@@ -212,14 +212,14 @@ impl<'a> RulePlanner<'_, 'a> {
         }
         let initiators = try_all(level.starts.iter().map(|start| match &start.source {
             ast::Source::Stream(filter) => Ok(filter),
-            ast::Source::Pattern(pattern) => Err(self.not_partitioned(pattern.span)),
+            ast::Source::Pattern(pattern) => Err(self.report_keyless(pattern.span)),
         }))?;
         let own =
             partitions.iter().map(|partition| &partition.filter).filter(|_| initiators.is_empty());
         for filter in initiators.iter().copied().chain(own) {
             let ty = self.cx.env.event_type(&filter.ty)?;
             let member = members.iter().find(|member| member.ty == ty);
-            let member = member.ok_or_else(|| self.not_partitioned(filter.ty.span))?;
+            let member = member.ok_or_else(|| self.report_keyless(filter.ty.span))?;
             let mut draft = self.sibling().stream_boundary_rule(filter, |_| Ok(key_of(member)))?;
             draft.inputs[0].guard.extend(member.filter.iter().cloned());
             plan.starters.push(draft);
@@ -228,7 +228,7 @@ impl<'a> RulePlanner<'_, 'a> {
     }
 
     /// Reports that `initiated by` names a pattern, or a type that `partition by` does not list.
-    fn not_partitioned(&self, span: Span) -> Reported {
+    fn report_keyless(&self, span: Span) -> Reported {
         let error = Diagnostic::error("unknown-context", span, "this has no key");
         self.cx.report(error.help("initiate by a type that `partition by` lists"))
     }
@@ -322,7 +322,7 @@ impl<'a> RulePlanner<'_, 'a> {
         self.finish_boundary_rule(vec![input], None, identity)
     }
 
-    /// The shared part of [`Self::boundary_rule`] and [`Self::stream_boundary_rule`].
+    /// Builds a rule that begins or ends partitions, from inputs that are already planned.
     fn finish_boundary_rule(
         mut self,
         inputs: Vec<Input>,

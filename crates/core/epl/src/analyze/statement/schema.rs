@@ -1,4 +1,4 @@
-//! `create schema` and `create expression`.
+//! Checks `create schema` and `create expression`.
 
 use portent_event::{Field, Schema, Type};
 
@@ -65,8 +65,7 @@ impl<'a> Analyzer<'a> {
         Ok(in_lists(self.env.named_type(&ty.name)?, ty.dimensions))
     }
 
-    /// Records a declared expression. Its body is checked at each use, where its parameters have
-    /// types.
+    /// Records a declared expression. Its body is checked at each use, with the argument types.
     pub(crate) fn create_expression(&mut self, declaration: &'a ExprDeclaration) -> Check<()> {
         if self.env.declarations.iter().any(|known| known.name.text == declaration.name.text) {
             return Err(self.env.report_duplicate("an expression", &declaration.name));

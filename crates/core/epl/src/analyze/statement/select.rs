@@ -1,4 +1,4 @@
-//! `select` statements.
+//! Plans `select` statements.
 
 use portent_plan::{
     AccumulatorKind, AccumulatorSpec, Effect, Expr, MatchSpec, Op, RemovalOrder, Rule,
@@ -23,8 +23,7 @@ impl<'a> RulePlanner<'_, 'a> {
         Ok(draft)
     }
 
-    /// Plans a `select` statement, whatever its source, without yet deciding which key divides its
-    /// state.
+    /// Plans a `select` statement from any source, but does not yet choose its key.
     pub(crate) fn select_unplaced(&mut self, select: &'a Select) -> Check<Rule> {
         let named = select.from.filter().and_then(|filter| self.cx.env.store_read_by(filter));
         if let Some(recognize) = &select.recognize {
@@ -32,7 +31,7 @@ impl<'a> RulePlanner<'_, 'a> {
         } else if !select.joined.is_empty() {
             return self.select_joined(select);
         } else if let Some(named) = named {
-            return self.select_named(select, named);
+            return self.select_from_store(select, named);
         }
         let (inputs, pattern) = self.source(&select.from.source)?;
         let windows = self.windows(&select.from.windows).map(|it| self.exprs.windows = it);
@@ -87,7 +86,7 @@ impl<'a> RulePlanner<'_, 'a> {
     }
 
     /// Plans a `select` from one named window or table.
-    fn select_named(&mut self, select: &'a Select, named: &NamedStore) -> Check<Rule> {
+    fn select_from_store(&mut self, select: &'a Select, named: &NamedStore) -> Check<Rule> {
         let filter = select.from.filter().expect("it names the store");
         self.cx.refuse_windows(&select.from, "it holds its own rows")?;
         self.enter_row_stream(filter)?;
@@ -101,7 +100,7 @@ impl<'a> RulePlanner<'_, 'a> {
             return self.cx.unsupported_with(filter.ty.span, "`output` from a table alone", help);
         }
         let mut join = self.single_store_join(named, conditions, filter.ty.span)?;
-        // A change to a table triggers no results.
+        // Changes to a named window make the rule run, but changes to a table do not.
         join.sides[0].drives = named.table.is_none();
         self.text.pattern = self.cx.quote(select.from.span);
         let fields = self.cx.fields(named.ty).iter().map(|field| field.name.clone());
@@ -110,8 +109,8 @@ impl<'a> RulePlanner<'_, 'a> {
     }
 
     /// Moves `where` into the stream's filter where possible, as Esper does for a rule with no
-    /// window. This changes results only through `prior`, and through a variable that the same
-    /// event sets.
+    /// window. The move affects only rules that use `prior`, or read a variable that the same event
+    /// sets.
     fn move_where_to_filter(&self, Rule { matching, windowing, inputs, text, .. }: &mut Rule) {
         let reads_event_alone = |filter: &mut Expr| {
             let is_prior = |slot| self.exprs.priors.iter().any(|prior| prior.slot == slot);

@@ -12,8 +12,8 @@ use crate::diagnostic::Span;
 use crate::syntax::ast::{self, Branch, Column, Split, Statement};
 
 impl<'a> Analyzer<'a> {
-    /// Plans each branch as a rule of its own. A named split reports the events that no branch
-    /// took.
+    /// Plans each branch as its own rule. A split with an `@name` also reports the events that no
+    /// branch accepts.
     pub(crate) fn split(
         &mut self,
         statement: &'a Statement,

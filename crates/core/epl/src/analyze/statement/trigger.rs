@@ -1,4 +1,4 @@
-//! `on … set`, `on … delete`, `on … update` and `on … merge`.
+//! Plans `on … set`, `on … delete`, `on … update` and `on … merge`.
 
 use portent_event::{Field, Schema};
 use portent_plan::{
@@ -29,8 +29,7 @@ pub(crate) fn inserted_types(modify: &Modify) -> impl Iterator<Item = &Name> {
 }
 
 impl<'a> Analyzer<'a> {
-    /// Plans `on … delete`, `update` or `merge`, after declaring any new types that it inserts
-    /// into.
+    /// Plans `on … delete`, `update` or `merge`, after declaring any new types it inserts into.
     pub(crate) fn modify(&mut self, statement: &'a Statement, modify: &'a Modify) -> Check<Rule> {
         for (branch, insert, columns) in inserts(modify) {
             if self.env.schemas.find(&insert.ty.text).is_none() {

@@ -1,4 +1,4 @@
-//! `create variable`, and the compile options that override a variable's value.
+//! Checks `create variable`, and applies the compile options that override a variable's value.
 
 use std::ops::RangeInclusive;
 
@@ -19,8 +19,7 @@ pub(crate) fn assigned_by(statement: &Statement) -> impl Iterator<Item = &str> {
 }
 
 impl<'a> Analyzer<'a> {
-    /// Declares a variable. It is folded into expressions as a constant, unless a statement sets
-    /// it.
+    /// Declares a variable. It is folded into expressions as a constant, if no statement sets it.
     pub(crate) fn create_variable(
         &mut self,
         statement: &'a Statement,
@@ -98,7 +97,6 @@ impl<'a> Analyzer<'a> {
 }
 
 impl StatementContext<'_, '_> {
-    /// Whether the store is one that holds a variable's value.
     pub(crate) fn is_variable(&self, store: &StoreRef) -> bool {
         self.env.variables.iter().flat_map(|it| &it.store).any(|(own, _)| own.id == store.id)
     }

@@ -55,8 +55,7 @@ impl Analyzer<'_> {
         Ok(ty)
     }
 
-    /// Checks `create index`, which has no effect: every lookup gets the index that it needs
-    /// anyway.
+    /// Checks `create index`. It has no effect, since lookups get their indexes automatically.
     pub(crate) fn create_index(&self, store: &Name, fields: &[Name]) -> Check<()> {
         let ty = self.env.find_store(store)?.ty;
         self.env.key_slots(ty, fields).map(drop)

@@ -1,4 +1,4 @@
-//! `create window`
+//! Plans `create window`.
 
 use portent_plan::StoreKind;
 

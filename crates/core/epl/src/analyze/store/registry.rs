@@ -6,12 +6,10 @@ use portent_plan::{AccumulatorSpec, Expr, Rule, StoreRef};
 
 use crate::diagnostic::Span;
 
-/// The stores that have been created so far.
 #[derive(Default)]
 pub(crate) struct StoreRegistry {
     /// Indexed by store id: the store's lookup indexes, each given as its key expressions.
     pub(crate) indexes: Vec<Vec<Vec<Expr>>>,
-    /// How the current statement uses stores.
     pub(crate) statement: StoreUsage,
 }
 
@@ -23,8 +21,7 @@ pub(crate) struct StoreUsage {
     /// The ids of the stores that the statement writes.
     pub(crate) writes: BTreeSet<usize>,
     pub(crate) subqueries: Vec<SubqueryStore>,
-    /// Generated rules that must run before the statement's own rule, each with a label for its
-    /// name.
+    /// Generated rules that run before the statement's own rule, each with a suffix for its name.
     pub(crate) helpers: Vec<(String, Rule)>,
     /// How many helper rules the statement has created, including those already moved from
     /// `helpers` into the program.
@@ -36,7 +33,7 @@ pub(crate) struct StoreUsage {
 pub(crate) struct SubqueryStore {
     /// The key by which the store is found again: the subquery's source span, and any aggregates
     /// that the store maintains.
-    pub(crate) purpose: (Span, Option<Incremental>),
+    pub(crate) key: (Span, Option<Incremental>),
     pub(crate) store: StoreRef,
 }
 

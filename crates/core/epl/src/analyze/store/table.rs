@@ -1,4 +1,4 @@
-//! Tables: `create table`, `into table`, and `Table[key].column`.
+//! Plans tables: `create table`, `into table`, and `Table[key].column`.
 
 use std::collections::BTreeSet;
 
@@ -72,8 +72,7 @@ impl<'a> Analyzer<'a> {
         }
     }
 
-    /// Plans `into table` as a rule that writes a group's aggregates to the table whenever they
-    /// change.
+    /// Plans `into table`, as a rule that writes a group's aggregates to the table as they change.
     pub(crate) fn aggregate_into(
         &mut self,
         statement: &'a Statement,

@@ -9,7 +9,6 @@ use crate::syntax::ast::{Call, Expr, ExprKind, Name, Operator, Select, Test, Tim
 use crate::syntax::lexer::TokenKind;
 use crate::syntax::print::{EQUALITY, NOT, RELATION};
 
-/// The binary operators, each with its spelling.
 const OPERATORS: [(&str, Operator); 18] = [
     ("or", Operator::Or),
     ("and", Operator::And),

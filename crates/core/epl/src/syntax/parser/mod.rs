@@ -193,8 +193,7 @@ impl<'s> Parser<'s> {
         self.eat_all(&[text])
     }
 
-    /// Consumes this sequence of keywords or symbols if all of it comes next, and returns whether
-    /// it did.
+    /// Consumes this sequence of keywords or symbols if it comes next. Returns whether it did.
     fn eat_all(&mut self, texts: &[&'static str]) -> bool {
         let found = self.at_all(texts);
         if found {
@@ -331,8 +330,7 @@ impl<'s> Parser<'s> {
         let declarers = ["schema", "into", "context", "expression", "new", "window", "table"];
         let tokens = &self.tokens[start..self.position];
         let named = tokens.windows(2).filter(|pair| declarers.iter().any(|word| pair[0].is(word)));
-        // Take a variable's name to be the last token before any `=`, since its type may have
-        // several tokens.
+        // A variable's type may span several tokens, so take the last one before `=` as its name.
         let declares_variable = tokens.iter().any(|token| token.is("variable"));
         let variables = tokens.split(|token| token.is("=")).take(usize::from(declares_variable));
         let names = named.chain(variables).filter_map(<[Token]>::last);

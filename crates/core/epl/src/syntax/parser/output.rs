@@ -44,17 +44,17 @@ impl Parser<'_> {
         let mode = MODES.into_iter().find(|(word, _)| self.eat(word)).map(|(_, mode)| mode);
         self.refuse(&[("at", "`output at`")])?;
         let every = self.after("every", Self::output_interval)?;
-        let mut at_end = None;
+        let mut terminated = None;
         if self.at("when") || (every.is_some() && self.eat("and")) {
             let start = self.peek().span;
             self.expect("when")?;
             if !self.eat("terminated") || self.at_any(&["and", "then"]) {
                 return Err(Diagnostic::unsupported(start, "`output when` with a condition"));
             }
-            at_end = Some(self.span_since(start));
+            terminated = Some(self.span_since(start));
         }
-        if every.is_some() || at_end.is_some() {
-            Ok(Some(OutputRate { mode: mode.unwrap_or(OutputMode::Each), every, at_end }))
+        if every.is_some() || terminated.is_some() {
+            Ok(Some(OutputRate { mode: mode.unwrap_or(OutputMode::Each), every, terminated }))
         } else if is_optional && mode.is_none() {
             Ok(None)
         } else {

@@ -10,8 +10,7 @@ impl Parser<'_> {
         let and = |p: &mut Self| p.chain("and", PatternKind::And, Self::repeat);
         let or = |p: &mut Self| p.chain("or", PatternKind::Or, and);
         let pattern = self.nested(|p| {
-            // Count a nested pattern as two nesting levels: it takes far more stack than a nested
-            // expression.
+            // Count a nested pattern as two levels, as it takes far more stack than an expression.
             p.deepen()?;
             p.chain("->", PatternKind::FollowedBy, or)
         })?;

@@ -7,8 +7,7 @@ use crate::syntax::ast::{
     Column, Expr, Grouping, Insert, Name, Select, SortKey, Source, Stream, Window, Windows,
 };
 
-/// The words and symbols that begin a join. Directly after `as`, these words are read as aliases
-/// instead.
+/// The words and symbols that begin a join. Directly after `as`, the words are aliases instead.
 const JOINS: [&str; 7] = [",", "join", "inner", "left", "right", "full", "unidirectional"];
 
 /// Unreserved keywords that may follow an alias that is written without `as`.
@@ -38,8 +37,7 @@ impl Parser<'_> {
         self.clauses(select)
     }
 
-    /// Parses the optional `where`, `group by`, `having` and output clauses, and adds them to
-    /// `select`.
+    /// Parses any `where`, `group by`, `having` and output clauses, and adds them to `select`.
     pub(super) fn clauses(&mut self, mut select: Box<Select>) -> Parse<Box<Select>> {
         select.filter = self.after("where", Self::expr)?;
         if self.eat("group") {
@@ -63,8 +61,7 @@ impl Parser<'_> {
         Ok(Stream { windows, ..stream })
     }
 
-    /// Parses the next stream of a join, with its join keywords and `on`. `None` if no join
-    /// follows.
+    /// Parses the next stream of a join, with its join keywords and `on`. `None` if there is none.
     fn joined(&mut self) -> Parse<Option<Stream>> {
         if self.eat(",") {
             return self.stream().map(Some);
@@ -99,8 +96,7 @@ impl Parser<'_> {
         self.separated(",", Self::column)
     }
 
-    /// Parses one item of a `select` list: `*`, `stream.*`, or an expression with an optional
-    /// alias.
+    /// Parses one item of a select list: `*`, `stream.*`, or an expression with an optional alias.
     pub(super) fn column(&mut self) -> Parse<Column> {
         let start = self.peek().span;
         let owner = if self.ahead(2).is("*") { self.label(".")? } else { None };
@@ -116,8 +112,8 @@ impl Parser<'_> {
             self.bump();
             return self.any_word("a name").map(Some);
         }
-        // Take a name without `as` for an alias only if no ordinary word follows it. Otherwise it
-        // is more likely a misspelt keyword.
+        // A name without `as` is an alias only if no ordinary word follows it. Otherwise it is more
+        // likely a misspelt keyword.
         let bare = self.at_name() && {
             let next = self.ahead(1);
             !next.is_word() || next.is_reserved() || AFTER_ALIAS.iter().any(|word| next.is(word))

@@ -43,7 +43,7 @@ fn predicted_steps_give_a_combined_forecast_and_never_a_match() {
         assert_eq!(count(&|it| matches!(it, Logged::Match(_))), if comes { 3 } else { 0 });
         assert!(matches!(test.log.last(), Some((_, Logged::Outcome(fired))) if *fired == comes));
         // The three forecasts each get an outcome. If `B` comes in time, the rule `both` also opens
-        // a real attempt, whose firing is the fourth.
+        // a real attempt, whose firing is a fourth outcome.
         assert_eq!(count(&|it| matches!(it, Logged::Outcome(_))), if comes { 4 } else { 3 });
     }
 }

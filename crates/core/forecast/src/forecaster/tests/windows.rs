@@ -66,7 +66,7 @@ fn forecasting_a_rule_changes_none_of_its_matches() {
 }
 
 #[test]
-fn a_refill_withdraws_the_prediction() {
+fn refilling_a_tank_withdraws_the_prediction_that_it_will_run_low() {
     let rule = "@anticipate(within='1 hour') select truck from A(x < 10)";
     let mut test = Harness::new(rule, &Options::default());
     for step in 0..300 {

@@ -28,8 +28,8 @@ impl Model {
         let ending = self.journal.as_ref().and_then(|journal| journal.ending(id));
         let had_ended = ending.is_some_and(|ending| ending.time >= from) && self.reopen(id);
         let State { open, graph, scorecard, timers, .. } = &mut self.state;
-        // Whether the notice concerns a prediction. It does if the prediction is cancelled, or if
-        // the outcome of a predicted attempt is.
+        // Whether the notice sent below concerns a prediction: true if this cancels a prediction,
+        // or the outcome of a predicted attempt.
         let mut predicted = false;
         if let Some(mut attempt) = open.remove(&id) {
             attempt.timers(id).for_each(|timer| _ = timers.remove(&timer));
@@ -78,8 +78,7 @@ impl Model {
         true
     }
 
-    /// Retrains from a snapshot, without the attempts that have been reopened since they were
-    /// learned.
+    /// Retrains the model from a snapshot, leaving out the attempts whose end has been cancelled.
     pub(super) fn relearn(&mut self) {
         let Self { journal, state, outline, layout, scratch, .. } = self;
         let Some(journal) = journal else { return };

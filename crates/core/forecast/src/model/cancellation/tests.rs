@@ -98,8 +98,7 @@ impl Harness {
         self.model.tick(Timestamp::from_millis(time_ms), &mut |_| {});
     }
 
-    /// The probability that the model gives a new attempt at `time_ms`. The attempt is then
-    /// cancelled.
+    /// The probability that the model gives a new attempt at `time_ms`, which is then cancelled.
     fn chance(&mut self, time_ms: i64) -> f64 {
         self.tick(time_ms);
         self.advance(u64::MAX, time_ms, 1);
@@ -185,7 +184,7 @@ fn cancelling_steps_gives_the_same_counts_as_never_taking_them() {
 }
 
 #[test]
-fn what_was_learned_of_cancelled_matches_is_unlearned() {
+fn cancelling_matches_undoes_what_the_model_learned_from_them() {
     let mut test = Harness::for_three_step_rule();
     // Some of the matches come before one of the journal's snapshots, and some after it.
     let matches = CAPACITY / 8 - 500..CAPACITY / 8 + 1_500;
