@@ -33,7 +33,7 @@ pub struct Options {
 pub enum Report<'a> {
     /// A match, a retraction or a fault.
     Result(Output<'a>),
-    /// A forecast, an outcome or a withdrawal.
+    /// An update on an attempt: a forecast, its outcome, or its withdrawal.
     Attempt {
         /// The rule's index in its program.
         rule: usize,

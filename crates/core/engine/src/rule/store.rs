@@ -50,7 +50,7 @@ pub(crate) struct StoreWriter<'a> {
 }
 
 impl StoreWriter<'_> {
-    /// Removes and adds rows of the rule's own store.
+    /// Applies an edit's removals and additions to the rows of the store that this rule holds.
     pub(crate) fn edit(&mut self, edit: &StoreEdit, cx: &mut RuleContext) {
         let StoreEdit { key, removed, added, .. } = edit;
         let Some(slot) = self.find_or_add(key, cx) else { return };

@@ -76,11 +76,11 @@ pub enum FindingKind {
     /// The entity had sent no event of a type that the rule reads. [`Finding::subject`] names the
     /// type, and any rules that derive it.
     Missing,
-    /// The window holds rows.
+    /// The rule's window holds rows of the entity. [`Finding::count`] says how many.
     Window,
     /// Attempts are waiting for the step or timer in [`Finding::subject`].
     Waiting,
-    /// Attempts are open that would end if an event matched this step, which is under a `not`.
+    /// Open attempts would end if an event matched [`Finding::subject`], a step under a `not`.
     Guarding,
 }
 

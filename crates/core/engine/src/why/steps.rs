@@ -102,7 +102,7 @@ struct EventTest<'a> {
 }
 
 impl EventTest<'_> {
-    /// The key that `step` reads from the event. All null if its events go to every key.
+    /// The key that `step` reads from the event. All null if the step applies to every key.
     fn key(self, step: usize) -> Vec<Value> {
         match (&self.plan.inputs[step].key, &self.plan.placement) {
             (Some(slots), _) => slots.iter().map(|slot| self.event.values[*slot].clone()).collect(),

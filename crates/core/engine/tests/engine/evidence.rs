@@ -13,13 +13,14 @@ const SCHEMAS: &str = "create schema S(k string, mac string, v double);
     create constant variable double drop = 25;
     create context ByK partition by k from S;";
 
+/// The default engine options, but with evidence turned on.
 fn options() -> Options {
     let mut options = Options::default();
     options.evidence = true;
     options
 }
 
-/// All output, and the evidence for each match.
+/// Runs the events, and returns all output and the evidence for each match.
 fn run(program: &Program, events: &Batch) -> (Vec<Seen>, Vec<Evidence>) {
     let (mut seen, mut all) = (Vec::new(), Vec::new());
     Engine::new(program, &options()).handle_batch(events, &mut |output| {

@@ -119,7 +119,7 @@ const STATE: ExceededLimit = ExceededLimit::State { mebibytes: 1 };
 /// The limit that `@limit(steps=20)` sets.
 const WORK: ExceededLimit = ExceededLimit::Work { steps_per_event: 20 };
 
-/// An `A` event for each number, which sets its time, `n` and `v`. The keys cycle through three.
+/// An `A` event for each number, which sets its time, `n` and `v`. Three keys take turns.
 fn stream_of_a(program: &Program, numbers: std::ops::Range<i64>) -> Batch {
     batch(program, numbers.map(|n| ("A", n, n as usize % 3, n, n as f64)))
 }

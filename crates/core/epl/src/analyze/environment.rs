@@ -115,7 +115,7 @@ impl<'a> Environment<'a> {
         self.named_stores.iter().find(|named| named.ty == ty)
     }
 
-    /// The named window or table that a stream names, if it names one.
+    /// The named window or table that a stream reads. `None` for a stream of events.
     pub(crate) fn store_read_by(&self, filter: &Filter) -> Option<&NamedStore<'a>> {
         self.named_store(self.schemas.find(&filter.ty.text)?)
     }

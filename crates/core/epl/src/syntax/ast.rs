@@ -262,7 +262,7 @@ pub(crate) struct Recognize {
 /// The pattern of a `match_recognize`.
 #[derive(Debug)]
 pub(crate) enum RowPattern {
-    /// `A`
+    /// A pattern variable, such as `A`.
     Variable(Name),
     /// `A B`
     Sequence(Vec<RowPattern>),
@@ -371,7 +371,7 @@ pub(crate) struct Split {
     pub(crate) output_all: bool,
 }
 
-/// One `insert into` of a split.
+/// One `insert into` of a [`Split`].
 #[derive(Debug)]
 pub(crate) struct Branch {
     pub(crate) insert: Insert,

@@ -17,7 +17,7 @@ const MAX_PREDICTIONS: usize = 1_000_000;
 /// Receives a notice, with the hash of its rule's name.
 type Sink<'s> = &'s mut dyn FnMut(u64, Notice<'_>);
 
-/// The hash of the rule's name, the hash of the key, and the forecast's id.
+/// Identifies a forecast: the hash of its rule's name, the hash of its key, and its own id.
 type ForecastId = (u64, u64, u64);
 
 /// The open dependent forecasts, and the predictions that they depend on.

@@ -52,7 +52,7 @@ impl CascadeInput {
         Self::new(rule, time, InputKind::Event, 0, values)
     }
 
-    /// The input for a model's notice. `None` unless the notice is about a prediction.
+    /// Converts a model's notice to an input. `None` unless the notice is about a prediction.
     pub fn of_notice(rule: usize, notice: Notice, is_from_timer: bool) -> Option<Self> {
         let (kind, values) = match notice.update {
             _ if !notice.predicted => return None,

@@ -22,7 +22,7 @@ const PRIOR_VARIANCE: f32 = 0.02;
 /// This lets the model keep adapting when the data changes.
 const DRIFT: f32 = 0.0002;
 
-/// The knots (breakpoints) of an input's piecewise linear effect, per standard deviation.
+/// The number of knots (breakpoints) of an input's piecewise linear effect per standard deviation.
 const KNOT_DENSITY: f32 = 1.5;
 
 /// A feature: the index of its weight in the table, and its value.

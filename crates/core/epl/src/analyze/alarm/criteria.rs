@@ -35,7 +35,7 @@ enum CountTest {
     Few,
     /// A lower bound, such as `count(*) > 5`.
     Many,
-    /// Any other equality, an inequality, or `between`.
+    /// An equality other than `= 0`, a `!=`, or a `between`.
     Other,
 }
 

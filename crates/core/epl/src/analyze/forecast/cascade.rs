@@ -123,7 +123,7 @@ impl Analyzer<'_> {
         }
     }
 
-    /// Reports that rule `number` both reads predictions and would have to produce some.
+    /// Reports a cycle: rule `number` reads predictions, and its own predictions would be read too.
     fn refuse_cycle(&self, number: usize) {
         let message = "this rule reads predictions, so no prediction can come from it";
         let error = Diagnostic::error("prediction-cycle", self.rule_spans[number], message);

@@ -27,7 +27,7 @@ pub(crate) struct Scope<'c, 'a> {
     pub(crate) keys: Vec<Field>,
     /// The `measures` of a `match_recognize`: the fields that the enclosing `select` reads.
     pub(crate) measures: Vec<Field>,
-    /// In a subquery, its own row, whose fields take precedence over any others.
+    /// Inside a subquery, the row that it reads, whose fields take precedence over any others.
     pub(crate) subquery_row: Option<SubqueryRow>,
     /// The tags of a join's streams. A field that only one of them has needs no prefix.
     pub(crate) sides: Vec<usize>,

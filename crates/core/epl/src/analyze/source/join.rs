@@ -20,6 +20,7 @@ const MAX_SIDES: usize = 16;
 /// A join's stream that has been checked and put in scope. It becomes a [`Side`] once it is known
 /// which of its fields are read.
 pub(crate) struct PendingSide<'c, 'a> {
+    /// The stream's syntax.
     written: &'a Stream,
     planner: RulePlanner<'c, 'a>,
     /// The number of the stream's first tag in the join's row.

@@ -10,6 +10,7 @@ use crate::analyze::{Check, RulePlanner, StatementContext, try_all};
 use crate::diagnostic::Diagnostic;
 use crate::syntax::ast::{self, Name, Stream};
 
+/// Stands for no limit on the number of a window's arguments.
 const UNLIMITED: usize = usize::MAX;
 
 /// Each window's name, how many arguments it takes, and an example of them.

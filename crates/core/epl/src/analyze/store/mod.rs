@@ -147,7 +147,7 @@ impl RulePlanner<'_, '_> {
 }
 
 impl Environment<'_> {
-    /// The number of a store's index with these keys, which is added if it is new.
+    /// Returns the number of the store's index on these keys, adding the index if it is new.
     pub(crate) fn index_on(&self, store: &StoreRef, keys: Vec<Expr>, span: Span) -> Check<usize> {
         let indexes = &mut self.stores.borrow_mut().indexes[store.id];
         if let Some(known) = indexes.iter().position(|known| *known == keys) {

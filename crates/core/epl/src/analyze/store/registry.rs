@@ -10,6 +10,7 @@ use crate::diagnostic::Span;
 pub(crate) struct StoreRegistry {
     /// Indexed by store id: the store's lookup indexes, each given as its key expressions.
     pub(crate) indexes: Vec<Vec<Vec<Expr>>>,
+    /// The stores that the statement being planned reads, writes and creates.
     pub(crate) statement: StoreUsage,
 }
 

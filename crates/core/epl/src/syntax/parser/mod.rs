@@ -330,7 +330,7 @@ impl<'s> Parser<'s> {
         let declarers = ["schema", "into", "context", "expression", "new", "window", "table"];
         let tokens = &self.tokens[start..self.position];
         let named = tokens.windows(2).filter(|pair| declarers.iter().any(|word| pair[0].is(word)));
-        // A variable's type may span several tokens, so take the last one before `=` as its name.
+        // A variable's type may span several tokens, so its name is the last token before any `=`.
         let declares_variable = tokens.iter().any(|token| token.is("variable"));
         let variables = tokens.split(|token| token.is("=")).take(usize::from(declares_variable));
         let names = named.chain(variables).filter_map(<[Token]>::last);

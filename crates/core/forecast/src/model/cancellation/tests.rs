@@ -1,4 +1,4 @@
-//! Tests that cancellations undo what was counted and learned.
+//! Tests that cancelling an attempt's steps undoes what the model counted and learned from them.
 
 use portent_event::Period;
 use portent_plan::{ForecastHorizon, OutlineStep, RuleOutline, StepSet};
