@@ -14,7 +14,7 @@ use crate::nats::{NatsArgs, StreamArgs};
 use crate::report::{counted, timestamp_ms};
 
 /// The name under which these commands connect to NATS.
-pub(super) const NAME: &str = "maintenance";
+pub(super) const CLIENT_NAME: &str = "maintenance";
 
 /// Every stage, in the order that data flows through them.
 const STAGES: [StageSpec; 7] = [
@@ -68,7 +68,7 @@ async fn connect(
 ) -> anyhow::Result<Arc<dyn portent_bus::Bus>> {
     // Log warnings, so that the user sees when these commands are retrying in a NATS outage.
     log_as_json(tracing::Level::WARN);
-    Ok(Arc::new(nats.connect(NAME, streams).await?))
+    Ok(Arc::new(nats.connect(CLIENT_NAME, streams).await?))
 }
 
 fn describe_contents(contents: BackupContents) -> String {

@@ -30,7 +30,7 @@ pub(crate) struct PermissionsArgs {
 
 pub(crate) fn permissions(args: &PermissionsArgs) -> anyhow::Result<()> {
     let (needs, name) = match args.maintenance {
-        true => (maintenance_grant(), maintenance::NAME.to_owned()),
+        true => (maintenance_grant(), maintenance::CLIENT_NAME.to_owned()),
         false => {
             (Component::nats_grant(&args.components), Component::process_name(&args.components))
         }

@@ -16,7 +16,7 @@ use super::retry::{RetryArgs, RetryTimer};
 use crate::credentials::Credentials;
 use crate::report::printable;
 
-pub(super) const PATH: &str = "/v1/events";
+pub(super) const EVENTS_PATH: &str = "/v1/events";
 const PROTOBUF_CONTENT_TYPE: &str = "application/x-protobuf";
 
 pub(super) struct Http {

@@ -135,8 +135,8 @@ impl FromStr for IngestAddress {
         let address = address.ok_or_else(|| format!("it needs a host and a port; {HINT}"));
         match url.scheme() {
             "http" | "https" => {
-                let base = url.path().trim_end_matches('/').trim_end_matches(http::PATH);
-                url.set_path(&format!("{base}{}", http::PATH));
+                let base = url.path().trim_end_matches('/').trim_end_matches(http::EVENTS_PATH);
+                url.set_path(&format!("{base}{}", http::EVENTS_PATH));
                 Ok(Self::Http(url))
             }
             "grpc" => Ok(Self::Grpc(format!("http://{}", address?))),

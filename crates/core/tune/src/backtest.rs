@@ -201,7 +201,7 @@ pub(crate) fn found_and_missed(
     let episodes = timeline.labels.iter().map(|resolved| ScoredEpisode {
         start: resolved.label.start,
         end: resolved.label.end,
-        entity: resolved.entity.and_then(|entity| timeline.entities.name(entity)),
+        entity: resolved.entity.and_then(|entity| timeline.entities.name_of(entity)),
         first_alarm: times.first_in(resolved).map(Timestamp::from_millis),
     });
     episodes.partition(|label| label.first_alarm.is_some())
@@ -216,7 +216,7 @@ fn false_runs(timeline: &Timeline, spans: &LabelledSpans, alarms: &[Alarm]) -> V
         .filter(|run| run.iter().all(|alarm| spans.span_at(entity(alarm), alarm.time_ms).is_none()))
         .map(|run| {
             let [start, end] = [0, run.len() - 1].map(|at| Timestamp::from_millis(run[at].time_ms));
-            let entity = timeline.entities.name(entity(&run[0]));
+            let entity = timeline.entities.name_of(entity(&run[0]));
             ScoredEpisode { start, end, entity, first_alarm: Some(start) }
         })
         .collect();

@@ -61,7 +61,7 @@ pub fn backtest_delivered(
         notifications.iter().filter(|it| span_at(it).is_some()).map(|it| &it.alarm).collect();
     let episode = |Notification { moment, .. }: &Notification| {
         let start = Timestamp::from_millis(moment.time_ms);
-        let entity = timeline.entities.name(moment.entity);
+        let entity = timeline.entities.name_of(moment.entity);
         ScoredEpisode { start, end: start, entity, first_alarm: Some(start) }
     };
     let false_raises =

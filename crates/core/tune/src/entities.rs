@@ -53,7 +53,7 @@ impl Entities {
         })
     }
 
-    pub(crate) fn name(&self, entity: u32) -> Option<String> {
+    pub(crate) fn name_of(&self, entity: u32) -> Option<String> {
         let key = &self.keys[entity as usize];
         (!key.is_null()).then(|| entity_text(key).to_string())
     }
@@ -62,7 +62,7 @@ impl Entities {
     /// where they are not ambiguous.
     pub(crate) fn name_lookup(&self) -> impl Fn(&str) -> Option<u32> {
         let (mut exact, mut loose) = (HashMap::new(), HashMap::new());
-        for (entity, name) in (0..self.len() as u32).filter_map(|e| Some((e, self.name(e)?))) {
+        for (entity, name) in (0..self.len() as u32).filter_map(|e| Some((e, self.name_of(e)?))) {
             let entry = loose.entry(normalise_name(&name));
             entry.and_modify(|found| *found = None).or_insert(Some(entity));
             exact.insert(name, entity);

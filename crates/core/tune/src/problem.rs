@@ -112,7 +112,7 @@ impl<'a> Problem<'a> {
             let probe = Probe::new(program.ok()?, self.space, &self.timeline.entities)?;
             let table = InputTable::new(probe, self.timeline, &self.bins);
             let mut cache = lock();
-            cache.largest_bytes = cache.largest_bytes.max(table.bytes());
+            cache.largest_bytes = cache.largest_bytes.max(table.size_in_bytes());
             Some(table)
         });
         table.as_ref().map(read)

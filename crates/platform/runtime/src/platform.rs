@@ -164,7 +164,7 @@ impl Platform {
     /// The fraction of a stream's size limit that is in use.
     pub async fn fill_of(&self, stream: Stream) -> BusResult<f64> {
         let fraction = self.bus.usage(stream.name).await?.fill();
-        telemetry::record_fill(stream.name, fraction);
+        telemetry::record_stream_fill(stream.name, fraction);
         Ok(fraction)
     }
 

@@ -23,7 +23,7 @@ impl Engine {
             return batch.iter().for_each(|record| self.handle(record, sink));
         }
         let mut records = batch.iter();
-        let mut ahead = std::mem::take(&mut self.ahead);
+        let mut ahead = std::mem::take(&mut self.look_ahead);
         let mut chunk = Chunk::new();
         while records.len() > 0 {
             let Some(now) = self.clock.now else {
@@ -35,7 +35,7 @@ impl Engine {
             ahead.scan(&chunk, &self.filters, &self.scheduler.rules);
             self.run_chunk(&chunk, &ahead.hits, sink);
         }
-        self.ahead = ahead;
+        self.look_ahead = ahead;
     }
 
     /// Runs a chunk's records in order, given their `hits`: the rule filters that they have passed.
@@ -76,8 +76,8 @@ impl Engine {
         clocks.clone().for_each(prefetch);
         if !self.filters.reads_clock {
             let mut chunk = Chunk::new();
-            chunk.fill(&mut batch.iter(), Timestamp::default(), &mut self.ahead.by_type);
-            self.ahead.scan(&chunk, &self.filters, &self.scheduler.rules);
+            chunk.fill(&mut batch.iter(), Timestamp::default(), &mut self.look_ahead.by_type);
+            self.look_ahead.scan(&chunk, &self.filters, &self.scheduler.rules);
         }
         clocks.for_each(EntityClock::prefetch_timers);
     }
@@ -90,16 +90,16 @@ impl Engine {
             return self.handle(record, sink);
         };
         let now = self.advance(record, sink);
-        let hits = std::mem::take(&mut self.ahead.hits);
-        let mut own = self.ahead.consumed..self.ahead.consumed;
+        let hits = std::mem::take(&mut self.look_ahead.hits);
+        let mut own = self.look_ahead.consumed..self.look_ahead.consumed;
         while let Some(hit) = hits.get(own.end).filter(|hit| usize::from(hit.index) <= position) {
             own.end += 1;
             own.start += usize::from(usize::from(hit.index) < position);
             LookAhead::prefetch(&hits[own.end..], &self.scheduler.rules);
         }
-        self.ahead.consumed = own.end;
+        self.look_ahead.consumed = own.end;
         self.deliver(event, &hits[own], now, sink);
         self.dispatch_derived(now, sink);
-        self.ahead.hits = hits;
+        self.look_ahead.hits = hits;
     }
 }

@@ -34,7 +34,7 @@ pub struct Engine {
     /// The rules whose state could not be restored from the checkpoint.
     pub(crate) lost_rules: Vec<usize>,
     pub(super) filters: FilterIndex,
-    pub(super) ahead: LookAhead,
+    pub(super) look_ahead: LookAhead,
     /// The current event's position among its entity's events of the same time. See
     /// [`RuleContext::ordinal`](crate::context::RuleContext::ordinal).
     pub(super) ordinal: u32,
@@ -66,7 +66,7 @@ impl Engine {
             entity_clocks: Vec::new(),
             lost_rules: Vec::new(),
             filters: FilterIndex::new(program),
-            ahead: LookAhead::default(),
+            look_ahead: LookAhead::default(),
             ordinal: 0,
             event_criteria: rules.map(|(number, plan)| EventCriterion::new(number, plan)).collect(),
             in_outage: false,

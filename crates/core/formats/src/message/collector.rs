@@ -15,7 +15,7 @@ use crate::schema::resolver::ColumnResolver;
 use crate::syntax::format::Format;
 use crate::text::lines::MAX_LINE_BYTES;
 use crate::time::arrival::resolve_by_order;
-use crate::time::columns::{TimeColumns, several_times};
+use crate::time::columns::{TimeColumns, ambiguous_time};
 use crate::time::date::looks_like_time;
 use crate::time::epoch::is_plausible_date;
 use crate::time::notation::Notation;
@@ -235,7 +235,7 @@ fn is_filled(cell: &Cell<'_>) -> bool {
 /// could be the time.
 fn default_time(roles: &ColumnRoles, envelope: &Envelope<'_>) -> Result<Timestamp, Fault> {
     if !roles.ambiguous_times.is_empty() {
-        return Err(Fault::bad_line(several_times(&roles.ambiguous_times)));
+        return Err(Fault::bad_line(ambiguous_time(&roles.ambiguous_times)));
     }
     let missing = || Fault::bad_line("there is no `time`").hint(Setting::TimeField, &[]);
     envelope.default_time().ok_or_else(missing)

@@ -10,7 +10,7 @@ use crate::cell::Cell;
 use crate::error::{ErrorKind, Fault, Problem, Quoted, Recovery, Setting, quoted_list};
 use crate::names;
 use crate::options::ReadOptions;
-use crate::time::columns::{TimeColumns, could_be_time, several_times};
+use crate::time::columns::{TimeColumns, ambiguous_time, could_be_time};
 use crate::time::notation::{CountUnit, TimeName};
 use crate::time::unused_column::UnusedColumn;
 use crate::value::units;
@@ -224,7 +224,7 @@ impl ColumnResolver {
                 self.warn(Problem::with_hint(doubt("the time"), Setting::TimeField))
             }
             UnusedColumn::Time | UnusedColumn::TimeBesideCount => {
-                let problem = several_times([time, other]);
+                let problem = ambiguous_time([time, other]);
                 return Err(Fault::new(Recovery::Stop(ErrorKind::Columns), problem));
             }
             UnusedColumn::TimeOfDay => {

@@ -1,6 +1,6 @@
 //! Tests of reading InfluxDB's line protocol, in files and in messages.
 
-use super::payloads::{decode, message, resent};
+use super::payloads::{decode, message, resend};
 use super::*;
 use crate::{Format, Payload, TimeUnit};
 
@@ -62,7 +62,7 @@ fn a_rejected_point_keeps_its_time_unit_when_resent() {
     let (_, rejected) = decode("", &first);
     let format = rejected[0].format.unwrap();
     assert_eq!(Format::from_content_type(format.content_type()), Some(format));
-    assert_eq!(resent("", &rejected[0], &first, ["oops", "1"]), ["1000 tank  #point fuel=1.0"]);
+    assert_eq!(resend("", &rejected[0], &first, ["oops", "1"]), ["1000 tank  #point fuel=1.0"]);
 }
 
 #[test]

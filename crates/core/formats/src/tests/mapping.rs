@@ -5,7 +5,7 @@ use std::io::Cursor;
 use portent_event::Readings;
 
 use super::SmallReads;
-use super::payloads::{decode, described, message, resent};
+use super::payloads::{decode, format_readings, message, resend};
 use crate::{Mapping, Payload, PayloadDecoder, PayloadOptions, ReadOptions, ReadingReader, Topic};
 
 /// A mapping for a gateway whose messages each hold several sensors' readings.
@@ -37,7 +37,7 @@ fn values_come_from_topics_nested_members_and_arrays() {
             r#"3000 Sensor TRK-7 #3 9[2] mac="C" volts=2.9 site="a" truck="TRK-7""#,
         ];
         assert_eq!(readings, expected);
-        let again = resent(GATEWAY, &rejected[0], &first, ["later", "1700000002"]);
+        let again = resend(GATEWAY, &rejected[0], &first, ["later", "1700000002"]);
         let mended =
             r#"2000 Sensor TRK-7 #3 9[1] mac="B" value=2 volts=2.9 site="a" truck="TRK-7""#;
         assert_eq!(again, [mended]);
@@ -129,7 +129,7 @@ fn a_mapped_file_may_be_json_lines_a_json_array_csv_or_an_mqtt_recording() {
         let (mut all, mut readings, mut bad_lines) = (Vec::new(), Readings::default(), Vec::new());
         while reader.read(&mut readings, &mut bad_lines).unwrap() {
             assert_eq!(bad_lines, [], "{text}");
-            all.extend(described(&readings));
+            all.extend(format_readings(&readings));
         }
         assert_eq!(all, ["1000  T1 # fuel=1", "2000  T1 # fuel=2"], "{text}");
     }

@@ -11,7 +11,7 @@ use crate::{
 pub(super) const ARRIVAL: Timestamp = Timestamp::from_millis(1_700_000_000_000);
 
 /// Formats each reading like `5000 Tank T1 #id fuel=93.5`, with times counted from the arrival.
-pub(super) fn described(readings: &Readings) -> Vec<String> {
+pub(super) fn format_readings(readings: &Readings) -> Vec<String> {
     let describe = |(reading, values): (&portent_event::Reading, &[portent_event::Value])| {
         let shape = reading.shape.clone().unwrap_or_default();
         let fields = shape.fields.iter().zip(values);
@@ -35,7 +35,7 @@ pub(super) fn decode(mapping: &str, payload: &Payload<'_>) -> (Vec<String>, Vec<
         PayloadOptions { reading: ReadOptions::keyed_by("truck"), mapping, ..Default::default() };
     let (mut readings, mut rejected) = Default::default();
     PayloadDecoder::new(&options).decode(payload, &mut readings, &mut rejected);
-    (described(&readings), rejected)
+    (format_readings(&readings), rejected)
 }
 
 /// A message with this text that arrives at [`ARRIVAL`].
@@ -45,7 +45,7 @@ pub(super) fn message(text: &str, format: Option<Format>) -> Payload<'_> {
 
 /// Resends the rejected `piece` of the message `first`, with the text `fix[0]` replaced by
 /// `fix[1]`. Returns the formatted readings.
-pub(super) fn resent(
+pub(super) fn resend(
     mapping: &str,
     piece: &Rejected,
     first: &Payload<'_>,
@@ -74,7 +74,7 @@ fn resending_a_corrected_part_gives_the_same_readings_as_a_correct_message() {
         let first = Payload { id: "m", ..message(text, format) };
         let (mut readings, rejected) = decode("", &first);
         assert_eq!((readings.len(), rejected.len()), (2, 1), "{text}");
-        readings.splice(1..1, resent("", &rejected[0], &first, fix));
+        readings.splice(1..1, resend("", &rejected[0], &first, fix));
         let mended = text.replace(fix[0], fix[1]);
         assert_eq!((readings, vec![]), decode("", &Payload { bytes: mended.as_bytes(), ..first }));
     }
@@ -162,7 +162,7 @@ fn a_cloud_event_gives_the_same_reading_in_structured_batch_and_binary_mode() {
     let mapping = |path| format!("[sources.s]\nfields.fuel = '$.{path}'");
     let first = Payload { source: Some("s"), ..first };
     let (_, rejected) = decode(&mapping("fuel"), &first);
-    let again = resent(&mapping("level"), &rejected[0], &first, ["", ""]);
+    let again = resend(&mapping("level"), &rejected[0], &first, ["", ""]);
     assert_eq!(again, [r#"1000 Tank T1 #/gw 1 7[1] fuel=2 truck="T1""#]);
 }
 

@@ -88,7 +88,7 @@ pub(crate) fn could_be_time(name: &str) -> bool {
 }
 
 /// The error for several columns that are equally likely to be the time.
-pub(crate) fn several_times<'n>(names: impl IntoIterator<Item = &'n String>) -> Problem {
+pub(crate) fn ambiguous_time<'n>(names: impl IntoIterator<Item = &'n String>) -> Problem {
     let cause = format!("each of {} could be the time", quoted_list(names));
     Problem::with_hint(cause, Setting::TimeField)
 }
@@ -144,7 +144,7 @@ impl TimeColumns {
             [main] => return Ok(Self { is_guess, ..Self::with_main(main, names, false) }),
             [] if names.is_empty() => return Err("there is no time".into()),
             [] => format!("cannot tell which of {} is the time", quoted_list(names)),
-            _ => return Err(several_times(found.iter().map(|&at| &names[at]))),
+            _ => return Err(ambiguous_time(found.iter().map(|&at| &names[at]))),
         };
         Err(Problem::with_hint(cause, Setting::TimeField))
     }

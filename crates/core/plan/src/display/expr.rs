@@ -284,7 +284,7 @@ impl<'p> ExprPrinter<'p> {
     }
 
     /// Prints the arguments of an aggregate call, such as `distinct x, filter: y > 0`.
-    pub(super) fn accumulated(&self, spec: &AccumulatorSpec) -> String {
+    pub(super) fn aggregate_args(&self, spec: &AccumulatorSpec) -> String {
         let distinct = if spec.distinct { "distinct " } else { "" };
         let value = if is_true(&spec.value) { "*".to_owned() } else { self.expr(&spec.value) };
         let labelled = |label, expr: &Option<Expr>| {
@@ -339,7 +339,7 @@ impl<'p> ExprPrinter<'p> {
             }
             LookupForm::Aggregate(spec, function)
             | LookupForm::AggregateTable(_, spec, function) => {
-                let value = self.with_fields(inside.found).accumulated(spec);
+                let value = self.with_fields(inside.found).aggregate_args(spec);
                 format!("(select {} {from})", self.aggregate(spec, *function, &value, rest))
             }
         }

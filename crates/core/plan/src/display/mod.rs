@@ -99,7 +99,7 @@ impl<'p> TreePrinter<'p> {
             exprs.fields = Names::of_fields(&output.columns);
         }
         exprs.accumulators =
-            windowing.accumulators.iter().map(|it| (it, exprs.accumulated(it))).collect();
+            windowing.accumulators.iter().map(|it| (it, exprs.aggregate_args(it))).collect();
         let insert = output.insert.map(|insert| {
             vec![exprs.program.schemas[insert.ty].name.clone(), streams(insert.streams)]
         });
@@ -291,7 +291,7 @@ impl<'p> TreePrinter<'p> {
         for (variable, spec) in &recognize.accumulators {
             on_match
                 .accumulators
-                .push((spec, format!("v{variable}: {}", on_event.accumulated(spec))));
+                .push((spec, format!("v{variable}: {}", on_event.aggregate_args(spec))));
         }
         let details = [
             labelled("partition by", on_event.list(&recognize.partition)),

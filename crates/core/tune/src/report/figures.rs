@@ -65,7 +65,8 @@ pub(super) fn signals(problem: &Problem, comparison: &AlarmComparison) -> String
         let (first_ms, last_ms) = timeline.extent_ms(own.clone());
         let points = own.map(|at| (timeline.samples[at].time_ms as f64, levels[at]));
         let points = points.filter(|(_, level)| level.is_finite());
-        let title = Vec::from_iter(name.clone().into_iter().chain(timeline.entities.name(entity)));
+        let title =
+            Vec::from_iter(name.clone().into_iter().chain(timeline.entities.name_of(entity)));
         let y = spanning(title.join(" of "), points.clone().map(|(_, level)| level));
         let mut x = Axis::new("time (UTC)", first_ms as f64, last_ms as f64);
         x.label = |time_ms| date(time_ms as i64);

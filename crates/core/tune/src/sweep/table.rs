@@ -87,7 +87,7 @@ impl InputTable {
         ((low >= least) != (high >= least)).then(|| comparison.crossing(low, high, range))
     }
 
-    pub(crate) fn bytes(&self) -> usize {
+    pub(crate) fn size_in_bytes(&self) -> usize {
         self.bins.len() * (size_of::<u32>() + self.inputs.len() * size_of::<f64>())
     }
 

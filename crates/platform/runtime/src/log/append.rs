@@ -22,7 +22,7 @@ impl Platform {
         provenance: Provenance,
     ) -> BusResult<u64> {
         let last = self.bus().last(subject).await?;
-        let follows = last.and_then(|last| Envelope::of(&last).position).unwrap_or_default();
+        let follows = last.and_then(|last| Envelope::parse(&last).position).unwrap_or_default();
         let input = serial_after(follows.input, self.clock().now_ms());
         let envelope = Envelope {
             position: Some(Position { input, part: 0 }),
@@ -49,7 +49,7 @@ impl Platform {
     /// The name of the blob with a message's payload. `None` if the message is gone or has no blob.
     async fn blob_of(&self, stream: Stream, sequence: u64) -> BusResult<Option<String>> {
         let message = retry_while_unavailable(|| self.bus().get(stream.name, sequence)).await?;
-        Ok(message.and_then(|message| match Envelope::of(&message).body {
+        Ok(message.and_then(|message| match Envelope::parse(&message).body {
             Body::Blob(name) => Some(name),
             _ => None,
         }))

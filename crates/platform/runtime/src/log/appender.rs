@@ -149,7 +149,7 @@ impl Appender {
     async fn read_back(&mut self) {
         let last = retry_while_unavailable(|| self.shared.bus.last(&self.subject)).await;
         let Ok(last) = last else { return };
-        let position = last.as_ref().and_then(|last| Envelope::of(last).position);
+        let position = last.as_ref().and_then(|last| Envelope::parse(last).position);
         match last {
             Some(last) => self.advance(last.sequence, position.unwrap_or_default()),
             None => self.fence = 0,

@@ -95,7 +95,7 @@ fn next_part(position: Position) -> Position {
 }
 
 impl Envelope {
-    pub(super) fn of(message: &Message) -> Self {
+    pub(super) fn parse(message: &Message) -> Self {
         fn parse_header<T: std::str::FromStr>(message: &Message, name: &str) -> Option<T> {
             message.headers.get(name)?.parse().ok()
         }

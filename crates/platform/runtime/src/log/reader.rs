@@ -222,7 +222,7 @@ fn fetch(bus: &Arc<dyn Bus>, filter: &str, after: Bookmark) -> FetchStream {
     let bus = bus.clone();
     let complete = move |message: Message| {
         let bus = bus.clone();
-        let envelope = Envelope::of(&message);
+        let envelope = Envelope::parse(&message);
         async move {
             let payload = match &envelope.body {
                 Body::Inline => Some(message.payload.clone()),
@@ -251,7 +251,7 @@ async fn reassemble(
         let found =
             retry_while_unavailable(|| bus.get(stream_of(&message.subject), sequence)).await?;
         let Some(found) = found.filter(|it| it.subject == message.subject) else { return Ok(None) };
-        let envelope = Envelope::of(&found);
+        let envelope = Envelope::parse(&found);
         if !matches!(envelope.body, Body::Fragment(found_index) if found_index == index) {
             return Ok(None);
         }

@@ -198,7 +198,7 @@ impl Outbox {
     }
 
     /// Takes each [raised](Self::raise) health condition, with its subject and text.
-    pub fn drain_incidents(&mut self) -> impl Iterator<Item = (HealthCondition, String, String)> {
+    pub fn drain_conditions(&mut self) -> impl Iterator<Item = (HealthCondition, String, String)> {
         self.conditions.drain(..)
     }
 

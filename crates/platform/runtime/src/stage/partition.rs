@@ -123,8 +123,9 @@ impl StageContext {
             has_remedy |= is_remedy;
         }
         let Some(first_ms) = first_ms.filter(|_| has_remedy) else { return Ok(()) };
-        let evidence =
-            format!("partition {number} kept dying, and has let a removal overtake its input");
+        let evidence = format!(
+            "partition {number} kept crashing, so it removed a rule set before the input that was waiting"
+        );
         let loss = self.platform.possible_loss(MATCHES.name, first_ms);
         Ok(self.platform.report_loss(self.spec.name, &evidence, loss).await?)
     }
@@ -243,7 +244,7 @@ impl Partition {
         self.metrics.record_message(&entry, items);
         let provenance = Provenance { trace: span.trace(), ..entry.provenance };
         drop(span);
-        for (condition, subject, text) in self.outbox.drain_incidents() {
+        for (condition, subject, text) in self.outbox.drain_conditions() {
             context.platform.health().raise_for(condition, subject, text, INCIDENT_PERIOD);
         }
 

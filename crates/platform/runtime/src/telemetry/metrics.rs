@@ -94,7 +94,7 @@ pub(crate) fn record_partitions(stage: &str, count: usize) {
     INSTRUMENTS.owned_partitions.record(count as u64, &[KeyValue::new("stage", stage.to_owned())]);
 }
 
-pub(crate) fn record_fill(stream: &'static str, fill: f64) {
+pub(crate) fn record_stream_fill(stream: &'static str, fill: f64) {
     INSTRUMENTS.stream_fill.record(fill, &[KeyValue::new("stream", stream)]);
 }
 

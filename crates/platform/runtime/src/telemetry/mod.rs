@@ -11,7 +11,9 @@ pub use metrics::{
     LATENCY_BOUNDS, SuspendedRuleGauge, count_dead_letter, count_evictions, counter,
     latency_histogram, meter, seconds_since, start_at_zero,
 };
-pub(crate) use metrics::{PartitionMetrics, count_merge_overflow, record_fill, record_partitions};
+pub(crate) use metrics::{
+    PartitionMetrics, count_merge_overflow, record_partitions, record_stream_fill,
+};
 use opentelemetry::global;
 use opentelemetry_sdk::metrics::SdkMeterProvider;
 use opentelemetry_sdk::trace::SdkTracerProvider;

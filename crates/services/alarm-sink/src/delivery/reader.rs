@@ -96,7 +96,7 @@ impl AlarmReader {
         let lost_end =
             has_lost_end.then_some(Loss { stream, from_ms, to_ms: stored_ms, is_certain: true });
         let log = AlarmLog::decode(entry.payload.clone()).unwrap_or_else(|error| {
-            tracing::error!("message {sequence} of the stream `alarms` is a stranger's: {error}");
+            tracing::error!("message {sequence} of the stream `alarms` cannot be decoded: {error}");
             AlarmLog::default()
         });
         let updates = (0..).zip(log.alarms).map(|(index, alarm)| {

@@ -146,7 +146,7 @@ impl RetryQueue {
     pub(super) fn attach(&mut self, update: &Arc<QueuedUpdate>) -> bool {
         let Some(entry) = self.entries.get_mut(&update.position) else { return false };
         entry.update = Some(update.clone());
-        self.bytes += update.bytes();
+        self.bytes += update.encoded_len();
         let queued = self.by_alarm.entry(update.alarm_id.clone()).or_default();
         queued.push_back(update.clone());
         if self.unsaved.contains(&update.alarm_id) {
@@ -198,7 +198,7 @@ impl RetryQueue {
             let due = self.schedule.due().filter_map(|position| self.update_at(position));
             let others = due.filter(|it| it.flood == first.flood && it.position != first.position);
             let fits = |update: &&Arc<QueuedUpdate>| {
-                bytes += update.bytes();
+                bytes += update.encoded_len();
                 bytes <= FULL_GROUP_BYTES
             };
             updates.extend(others.take_while(fits).cloned());
@@ -264,7 +264,7 @@ impl RetryQueue {
     fn remove_finished(&mut self, update: &QueuedUpdate) {
         self.entries.remove(&update.position);
         self.failed_in_outage.remove(&update.position);
-        self.bytes -= update.bytes();
+        self.bytes -= update.encoded_len();
         let mut queued = self.by_alarm.remove(&update.alarm_id).unwrap_or_default();
         queued.pop_front();
         if !queued.is_empty() {

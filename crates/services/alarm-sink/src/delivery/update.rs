@@ -58,7 +58,7 @@ impl QueuedUpdate {
         Alarm::decode(&*self.encoded).expect("it was encoded here")
     }
 
-    pub(super) fn bytes(&self) -> usize {
+    pub(super) fn encoded_len(&self) -> usize {
         self.encoded.len()
     }
 }

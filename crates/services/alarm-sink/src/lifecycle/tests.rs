@@ -112,17 +112,17 @@ fn an_eviction_closes_the_alarm_and_names_the_entity_that_is_over_its_share() {
     let (_, mut outbox) = run_small_stage(fleet(5).chain((0..16).map(|it| raised("BAD", it))));
     let last = TransitionLog::decode(outbox.drain().last().unwrap().1).unwrap().alarms.remove(0);
     assert_eq!((&*last.entity, &*last.change_name(), last.is_quiet()), ("BAD", "closed", false));
-    let (condition, _, text) = outbox.drain_incidents().next().unwrap();
+    let (condition, _, text) = outbox.drain_conditions().next().unwrap();
     assert!(condition == HealthCondition::EntityOverShare && text.contains("`BAD`"), "{text}");
 
     let (_, mut outbox) = run_small_stage(fleet(25));
-    assert_eq!(outbox.drain_incidents().next().unwrap().0, HealthCondition::OutOfRoom);
+    assert_eq!(outbox.drain_conditions().next().unwrap().0, HealthCondition::OutOfRoom);
 }
 
 #[test]
 fn an_alarm_evicted_by_the_matcher_raises_a_health_condition_that_names_its_rule() {
     let (_, mut outbox) = run_small_stage([raised("T1", 0), ended("T1", EndReason::Evicted)]);
-    let (condition, _, text) = outbox.drain_incidents().next().unwrap();
+    let (condition, _, text) = outbox.drain_conditions().next().unwrap();
     assert!(condition == HealthCondition::OutOfRoom && text.contains("`overheated`"), "{text}");
 }
 

@@ -95,11 +95,11 @@ impl Partition {
 }
 
 impl EventFilter<'_> {
-    fn has_entity(&self, event: &Reading) -> bool {
+    fn wants_entity(&self, event: &Reading) -> bool {
         self.needs_others || event.entity.as_str() == self.entity
     }
 
-    fn has_time(&self, time_ms: i64) -> bool {
+    fn wants_time(&self, time_ms: i64) -> bool {
         self.until_ms.is_none_or(|until_ms| time_ms <= until_ms)
     }
 }
@@ -168,7 +168,7 @@ impl StoredEvents {
             let watermark_ms = batch.watermark.map(|stamp| stamp.time_ms);
             *end_ms = end_ms.or(if is_replay { watermark_ms } else { Some(batch.arrival_ms) });
         }
-        if partition.latest_ms.is_some_and(|latest_ms| wanted.has_time(latest_ms)) {
+        if partition.latest_ms.is_some_and(|latest_ms| wanted.wants_time(latest_ms)) {
             partition.outage_ms += batch.paused_ms;
         }
         partition.downtime_ms += batch.paused_ms;
@@ -178,12 +178,12 @@ impl StoredEvents {
             downtime_ms: partition.downtime_ms,
         };
         let is_wanted =
-            |row: &Reading| wanted.has_entity(row) && wanted.has_time(row.time.millis());
+            |row: &Reading| wanted.wants_entity(row) && wanted.wants_time(row.time.millis());
         let position = self.dropped + self.events.len();
         self.voided.add(batch.voided.unwrap_or_default(), position, is_wanted);
         // By entity: the time that all its events in this batch share, or `None` if they differ.
         let mut only_times = HashMap::new();
-        for (event, _) in events.iter().filter(|(event, _)| wanted.has_entity(event)) {
+        for (event, _) in events.iter().filter(|(event, _)| wanted.wants_entity(event)) {
             let only = only_times.entry(&event.entity).or_insert(Some(event.time));
             only.take_if(|time| *time != event.time);
         }
@@ -192,7 +192,7 @@ impl StoredEvents {
                 let time_ms = reading.time.millis();
                 self.from_ms = self.from_ms.max(Some(end_ms.unwrap_or(time_ms).min(time_ms)));
             }
-            if !wanted.has_entity(reading) {
+            if !wanted.wants_entity(reading) {
                 continue;
             }
             let mut reading = reading.clone();
@@ -212,7 +212,7 @@ impl StoredEvents {
             if is_own {
                 partition.latest_ms = partition.latest_ms.max(Some(time_ms));
             }
-            if wanted.has_time(time_ms) {
+            if wanted.wants_time(time_ms) {
                 let is_year_old = !is_replay && !is_recent(time_ms, arrival.time_ms);
                 let change =
                     if is_late { partition.change_at(time_ms) } else { partition.change_number };

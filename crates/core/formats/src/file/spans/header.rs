@@ -47,7 +47,7 @@ pub(super) struct Bound {
 }
 
 /// A column name's letters and digits in lower case, without any unit after them.
-pub(super) fn letters(name: &str) -> String {
+pub(super) fn normalize(name: &str) -> String {
     let before_unit = name.split(['(', '[', ',']).next().unwrap_or(name);
     before_unit.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
@@ -55,7 +55,7 @@ pub(super) fn letters(name: &str) -> String {
 impl SpanHeader {
     /// Finds the time columns among `names`. `None` if no column gives a start.
     pub(super) fn new(names: Vec<String>, options: &ReadOptions) -> Option<Self> {
-        let plain: Vec<String> = names.iter().map(|name| letters(name)).collect();
+        let plain: Vec<String> = names.iter().map(|name| normalize(name)).collect();
         let column = |wanted: &[&str], additions: &[&str]| {
             let pairs = wanted.iter().flat_map(|a| additions.iter().map(move |b| [*a, *b]));
             let mut spellings = pairs.flat_map(|[a, b]| [[a, b].concat(), [b, a].concat()]);
@@ -66,7 +66,7 @@ impl SpanHeader {
             let own_day = column(wanted, &DAY_NAMES);
             Some(Bound { column: column(wanted, &NAME_ADDITIONS)?, day: own_day.or(day) })
         };
-        let events_time_field = options.time_field.as_deref().map(letters);
+        let events_time_field = options.time_field.as_deref().map(normalize);
         let instant = events_time_field.and_then(|name| column(&[&name], &[""]));
         let instant = instant.or_else(|| column(&INSTANT_NAMES, &["", "utc", "ms"])).or(day);
         let start = bound(&START_NAMES).or(instant.map(|column| Bound { column, day }))?;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use portent_event::{Period, Timestamp};
 
-use super::header::{SpanHeader, WANTED_COLUMNS, letters};
+use super::header::{SpanHeader, WANTED_COLUMNS, normalize};
 use crate::cell::{Cell, Syntax};
 use crate::error::{ErrorKind, Fault, Problem, Quoted, ReadError, quoted_list};
 use crate::file::input::{ByteInput, InputContent};
@@ -224,7 +224,7 @@ impl SpanHeader {
                 }
             }
             let repeats_header =
-                cells.iter().map(|c| letters(c)).eq(self.names.iter().map(|n| letters(n)));
+                cells.iter().map(|c| normalize(c)).eq(self.names.iter().map(|n| normalize(n)));
             let has_time = cells.iter().any(|cell| looks_like_time(cell));
             let row = Vec::from_iter(cells.iter().map(|text| Cell::new(&**text, Syntax::Untyped)));
             let is_non_data = || other_rows::is_non_data(&row, self.start.column, rows.is_empty());

@@ -12,7 +12,7 @@ use crate::error::{ErrorKind, ReadError};
 use crate::schema::layout::Layout;
 use crate::schema::resolver::{ColumnResolver, Purpose};
 use crate::text::read_ahead::ReadAhead;
-use crate::time::columns::{TimeColumns, several_times};
+use crate::time::columns::{TimeColumns, ambiguous_time};
 use crate::time::notation::CountUnit;
 
 /// How many frames the background reader and its consumer share: enough to keep both busy, and few
@@ -76,7 +76,7 @@ impl ParquetRows {
         });
         let time = time.and_then(|time| match instants[..] {
             [other, ..] if !resolver.is_time_field_given() && is_weak_choice(&file, &time) => {
-                Err(several_times([&names[time.main], &names[other]]))
+                Err(ambiguous_time([&names[time.main], &names[other]]))
             }
             _ => Ok(time),
         });
