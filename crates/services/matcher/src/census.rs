@@ -160,7 +160,7 @@ impl Census {
         report
     }
 
-    /// Resets the counts of a rule set that has been edited.
+    /// Resets the counts of an edited rule set, and those of the unread types, which it may now read.
     pub(crate) fn apply_edit(&mut self, set: &str, rules: &Deployment) {
         let mut read = self.save().read;
         read.retain(|it| it.rule_set != set);

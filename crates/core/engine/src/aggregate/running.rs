@@ -187,7 +187,7 @@ impl RunningTotal {
     /// An aggregate's result as a value of type `ty`.
     pub(crate) fn value(&self, function: AggregateFunction, ty: &Type) -> Value {
         match (self, ty) {
-            (Self::Count(count), _) => (*count).into(),
+            (Self::Count(count), _) if function == AggregateFunction::Count => (*count).into(),
             (_, Type::Double) => self.number(function).into(),
             _ => self.number(function).map(|whole| wrap_to_type(whole as i64, ty)).into(),
         }

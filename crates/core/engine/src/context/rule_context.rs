@@ -111,6 +111,7 @@ impl<'a> RuleContext<'a> {
 }
 
 impl WatchedRules {
+    /// Whether the rule must give a verdict on its alarm's condition for each event.
     #[inline(always)]
     pub(crate) fn has(&self, rule: usize) -> bool {
         !self.0.is_empty() && self.0.binary_search(&rule).is_ok()

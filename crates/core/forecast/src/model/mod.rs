@@ -131,8 +131,8 @@ impl Model {
         fits
     }
 
-    /// Sets the prediction threshold: the rule's fixed one, or else the lowest that reaches the
-    /// rule's target precision, or else the default.
+    /// Sets the prediction threshold: the rule's fixed one, or the learned one if the rule has a
+    /// target precision, or the default if it has neither.
     fn update_threshold(&mut self) {
         let State { learned, scorecard, .. } = &mut self.state;
         let followed =

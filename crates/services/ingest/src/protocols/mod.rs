@@ -53,7 +53,10 @@ pub(crate) async fn start_all(
         let listener = gate.listen(name, address).await?;
         match name {
             "tcp" => protocols.spawn(tcp::serve(context, gate.clone(), listener).map(Ok)),
-            _ => protocols.spawn(http::serve(context, listener, routes.clone()).map(Ok)),
+            "http" | "grpc" => {
+                protocols.spawn(http::serve(context, listener, routes.clone()).map(Ok))
+            }
+            _ => unreachable!("no protocol serves the listener `{name}`"),
         };
     }
     if let Some(mqtt) = mqtt {

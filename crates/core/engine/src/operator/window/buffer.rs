@@ -195,7 +195,7 @@ impl WindowBuffer {
         let gone = leaving.len();
         budget.charge(self.insert(state, entry, env, leaving) / ROWS_SHIFTED_PER_STEP);
         while state.held.len() > self.max_keys {
-            self.evict(state, 0, env, leaving);
+            self.take_out(state, 0, env, leaving);
             budget.count_evicted_parts(1);
         }
         if self.batch.is_none() {
@@ -219,7 +219,8 @@ impl WindowBuffer {
             (Policy::Unique { keys, first_stays: true }, PolicyState::RowByKey(row_by_key)) => {
                 row_by_key.find(&key_of(keys, env)).is_some()
             }
-            _ => false,
+            (Policy::ExternalTime(..) | Policy::FirstTime(_), _) => false,
+            (Policy::Unique { .. } | Policy::Sort { .. }, _) => false,
         })
     }
 
@@ -267,14 +268,15 @@ impl WindowBuffer {
                     shifted += ranking.len();
                     displaced.extend(ranking.get(*size).map(|(_, id)| *id));
                 }
-                _ => {}
+                (Policy::FirstLength(_) | Policy::FirstTime(_), _) => {}
+                (Policy::Unique { .. } | Policy::Sort { .. }, _) => {}
             }
         }
-        (0..oldest).for_each(|_| self.evict(state, 0, env, leaving));
+        (0..oldest).for_each(|_| self.take_out(state, 0, env, leaving));
         for id in displaced {
             if let Some(position) = position_of_row(&state.held, id) {
                 shifted += position.min(state.held.len() - position);
-                self.evict(state, position, env, leaving);
+                self.take_out(state, position, env, leaving);
             }
         }
         shifted
@@ -282,7 +284,13 @@ impl WindowBuffer {
 
     /// Moves the row at position `at` to `leaving`, and removes it from the policies' states.
     #[inline]
-    fn evict(&self, state: &mut BufferState, at: usize, env: &Env, leaving: &mut Vec<WindowRow>) {
+    fn take_out(
+        &self,
+        state: &mut BufferState,
+        at: usize,
+        env: &Env,
+        leaving: &mut Vec<WindowRow>,
+    ) {
         let removed = if at == 0 { state.held.pop_front() } else { state.held.remove(at) };
         let Some(entry) = removed else { return };
         let policy_states = state.extra.iter_mut().flat_map(|extra| &mut extra.policy_states);
@@ -299,7 +307,8 @@ impl WindowBuffer {
                         ranking.remove(rank);
                     }
                 }
-                _ => {}
+                (Policy::ExternalTime(..) | Policy::FirstLength(_) | Policy::FirstTime(_), _) => {}
+                (Policy::Unique { .. } | Policy::Sort { .. }, _) => {}
             }
         }
         leaving.push(entry);
@@ -308,7 +317,7 @@ impl WindowBuffer {
     pub(super) fn remove(&self, state: &mut BufferState, id: u64, budget: &mut BudgetTracker) {
         if let Some(position) = position_of_row(&state.held, id) {
             budget.charge(position.min(state.held.len() - position) / ROWS_SHIFTED_PER_STEP);
-            self.evict(state, position, &Env::default(), &mut Vec::new());
+            self.take_out(state, position, &Env::default(), &mut Vec::new());
         }
     }
 
@@ -316,7 +325,7 @@ impl WindowBuffer {
     #[inline]
     pub(super) fn expire(&self, state: &mut BufferState, env: &Env, leaving: &mut Vec<WindowRow>) {
         while self.expiry(state, false).is_some_and(|due| due <= env.now) {
-            self.evict(state, 0, env, leaving);
+            self.take_out(state, 0, env, leaving);
         }
     }
 

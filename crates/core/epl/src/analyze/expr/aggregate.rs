@@ -163,7 +163,7 @@ impl ExprChecker<'_, '_> {
             }
             (Payload, None) => refuse(format!("write `{name}({argument}).field`")),
             (Sum | Mean | StdDev | Median | MeanDeviation, _) => Ok((self.number(argument)?, None)),
-            _ => Ok((self.expr(argument)?, None)),
+            (Count | Min | Max | First | Last | Window, None) => Ok((self.expr(argument)?, None)),
         }
     }
 
