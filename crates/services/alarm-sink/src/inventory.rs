@@ -21,8 +21,8 @@ pub(crate) fn from_ids<'a>(partition: u32, ids: impl Iterator<Item = &'a str>) -
 }
 
 /// Returns an update that closes each of the partition's `open` alarms that its inventory does not
-/// list. Alarms in `updates` stay open: they arrived in the same message, so they may be newer than
-/// the inventory.
+/// list, except early warnings. Alarms in `updates` stay open: they arrived in the same message, so
+/// they may be newer than the inventory.
 pub(crate) fn close_missing(
     open: &OpenAlarms,
     inventory: Inventory,

@@ -16,7 +16,6 @@ use crate::history::{is_between, matches_filter, page_of, search};
 use crate::pagination::PageRequest;
 use crate::status::{from_bus, with_timeout};
 
-/// The maximum length of an operator's name.
 const MAX_OPERATOR_BYTES: usize = 256;
 const MAX_NOTE_BYTES: usize = 1_024;
 

@@ -42,7 +42,7 @@ impl_service!(ConsoleService, |console, request, by| {
     resend_alarms(ResendAlarmsRequest) -> ResendAlarmsResponse:
         resend::request_resend(&console.platform, request);
     ask_why(AskWhyRequest) -> AskWhyResponse: async {
-        let _slot = console.why_queries.try_acquire()?;
+        let _permit = console.why_queries.try_acquire()?;
         why::explain(&console.rules, request).await
     };
     list_matches(ListMatchesRequest) -> ListMatchesResponse:
@@ -60,12 +60,12 @@ impl_service!(ConsoleService, |console, request, by| {
 
     async fn watch(&self, request: Request<WatchRequest>) -> Answer<Self::WatchStream> {
         self.answer("Watch", async {
-let slot = self.watches.try_acquire()?;
+let permit = self.watches.try_acquire()?;
 let shutdown = self.platform.shutdown().clone();
             let admission = Admission::of(&request)?;
             let mut watch = Watch::open(&self.platform, request.into_inner()).await?;
             let responses = async_stream::try_stream! {
-                let _slot = slot;
+                let _permit = permit;
                 yield watch.with_cursor(WatchResponse::default());
                 while let Some(response) = shutdown.run_until_cancelled(watch.next()).await {
                     yield response?;

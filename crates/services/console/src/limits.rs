@@ -25,7 +25,6 @@ static BACKTESTERS: Semaphore = Semaphore::const_new(2);
 pub(crate) struct ConcurrencyLimit {
     /// What is limited, such as "backtests", for the error message and the metric.
     kind: &'static str,
-    /// The most requests at a time.
     max: usize,
     /// One permit for each further request that may start.
     free: Arc<Semaphore>,
@@ -34,10 +33,9 @@ pub(crate) struct ConcurrencyLimit {
 }
 
 /// One running request's place within a [`ConcurrencyLimit`]. Dropping it frees the place.
-pub(crate) struct Slot {
+pub(crate) struct RequestPermit {
     /// The attribute of `active` that names the kind of request.
-    label: [KeyValue; 1],
-    /// The metric of running requests, which is decremented on drop.
+    attribute: [KeyValue; 1],
     active: UpDownCounter<i64>,
     _permit: OwnedSemaphorePermit,
 }
@@ -51,20 +49,20 @@ impl ConcurrencyLimit {
         Self { kind, max, free: Arc::new(Semaphore::new(max)), active }
     }
 
-    pub(crate) fn try_acquire(&self) -> Result<Slot> {
+    pub(crate) fn try_acquire(&self) -> Result<RequestPermit> {
         let Self { kind, max, .. } = self;
         let _permit = self.free.clone().try_acquire_owned().map_err(|_| {
             Status::resource_exhausted(format!("the console already has {max} {kind} under way"))
         })?;
-        let label = [KeyValue::new("kind", *kind)];
-        self.active.add(1, &label);
-        Ok(Slot { label, active: self.active.clone(), _permit })
+        let attribute = [KeyValue::new("kind", *kind)];
+        self.active.add(1, &attribute);
+        Ok(RequestPermit { attribute, active: self.active.clone(), _permit })
     }
 }
 
-impl Drop for Slot {
+impl Drop for RequestPermit {
     fn drop(&mut self) {
-        self.active.add(-1, &self.label);
+        self.active.add(-1, &self.attribute);
     }
 }
 

@@ -53,7 +53,7 @@ pub(crate) async fn follow(platform: &Platform, changes: &Changes) -> anyhow::Re
         };
         for letter in DeadLetterLog::decode(entry?.payload).unwrap_or_default().letters {
             let Some(loss) = letter.loss else { continue };
-            raise_condition(platform, &mut recent, &loss);
+            raise_health_condition(platform, &mut recent, &loss);
             if letter.source != AUTHOR && loss.stream != PROGRESS.name {
                 unrecovered.push(Loss { to_ms: letter.time_ms, ..loss });
             }
@@ -62,7 +62,7 @@ pub(crate) async fn follow(platform: &Platform, changes: &Changes) -> anyhow::Re
 }
 
 /// Raises the health condition for a loss. `recent` has one merged recent loss per stream.
-fn raise_condition(platform: &Platform, recent: &mut BTreeMap<String, Loss>, loss: &Loss) {
+fn raise_health_condition(platform: &Platform, recent: &mut BTreeMap<String, Loss>, loss: &Loss) {
     let period_ms = INCIDENT_PERIOD.as_millis() as i64;
     let all = recent.entry(loss.stream.clone()).or_insert_with(|| loss.clone());
     if loss.to_ms.saturating_sub(all.to_ms) > period_ms {
@@ -121,9 +121,9 @@ async fn recover(platform: &Platform, changes: &Changes, losses: &mut Vec<Loss>)
     with_timeout(changes.restate(period_ms)).await
 }
 
-/// Restores the versions that the log of changes has lost from the stages' checkpoints, and resends
-/// the log's other versions. It does nothing until the checkpoints are newer than the losses, or
-/// overdue: resending sooner could replace a running version with an older one from the log.
+/// Restores lost versions from the stages' checkpoints, resends the others if the log of changes
+/// has itself lost messages, and empties `losses`. It does nothing until the checkpoints are newer
+/// than the losses, or overdue: resending sooner could replace a running version with an older one.
 async fn reconcile_log(
     platform: &Platform,
     changes: &Changes,
@@ -148,8 +148,8 @@ fn period_of_all(losses: &[Loss]) -> Option<RangeInclusive<i64>> {
     Some(losses.iter().map(|it| it.from_ms).min()?..=losses.iter().map(|it| it.to_ms).max()?)
 }
 
-/// Stores again each document's latest version if it was made during a loss of messages. The copy
-/// is dated after the loss, so other replicas do not store it yet again.
+/// Stores again each document's latest version if it was made during a loss of messages, and
+/// reports the delay as a loss too. The copy is dated after the loss, so no replica repeats this.
 async fn send_again(platform: &Platform, changes: &Changes, losses: &[Loss]) -> Result<()> {
     let Some(first) = losses.iter().min_by_key(|loss| loss.from_ms) else { return Ok(()) };
     let note = "sent again, as NATS has lost messages";

@@ -69,7 +69,7 @@ impl Console {
         }
     }
 
-    /// Runs a call under the limit on concurrent calls, and records its metrics.
+    /// Runs a call under the limit on concurrent calls, records metrics, and truncates any error.
     pub(crate) async fn answer<T>(
         &self,
         method: &'static str,
@@ -77,13 +77,14 @@ impl Console {
     ) -> Answer<T> {
         let started = Instant::now();
         let result = match self.calls.try_acquire() {
-            Ok(_slot) => work.await,
+            Ok(_permit) => work.await,
             Err(refusal) => Err(refusal),
         };
         let code = result.as_ref().map_or_else(Status::code, |_| Code::Ok);
-        let labels = [KeyValue::new("method", method), KeyValue::new("code", format!("{code:?}"))];
+        let attributes =
+            [KeyValue::new("method", method), KeyValue::new("code", format!("{code:?}"))];
         self.platform.stats().count("console", 1);
-        self.durations.record(started.elapsed().as_secs_f64(), &labels);
+        self.durations.record(started.elapsed().as_secs_f64(), &attributes);
         result.map(Response::new).map_err(status::truncated)
     }
 }

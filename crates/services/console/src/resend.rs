@@ -36,9 +36,9 @@ pub(crate) async fn request_resend(
 
 /// Stores the resend request in the key-value entry that the alarm sink reads for this destination.
 async fn store_request(platform: &Platform, destination: &str) -> Result<(), BusError> {
-    let mut record = platform.kv_entry(&resend_key(destination));
-    record.read().await?;
-    match record.write(Resend { asked_ms: now_ms() }.encode_to_vec().into()).await {
+    let mut entry = platform.kv_entry(&resend_key(destination));
+    entry.read().await?;
+    match entry.write(Resend { asked_ms: now_ms() }.encode_to_vec().into()).await {
         // Another caller has just made the same request.
         Err(BusError::Conflict) => Ok(()),
         stored => stored,

@@ -48,8 +48,8 @@ impl Rules {
         )))
     }
 
-    /// Compiles a draft without storing it. If the request names a rule set, also predicts which of
-    /// that set's rules would keep their state.
+    /// Compiles a draft without storing it. On request, also lists the editor's completions, and
+    /// predicts which rules of the named set would keep their state.
     pub(crate) async fn validate(
         &self,
         request: ValidateRuleSetRequest,
@@ -204,7 +204,6 @@ impl Rules {
         Ok(ListRuleSetVersionsResponse { versions: items, next_page_token })
     }
 
-    /// Loads the rule set that a revision stored.
     async fn content(&self, revision: &Revision) -> Result<RuleSet> {
         match self.changes.content(revision).await? {
             Kind::RuleSet(set) => Ok(set),
@@ -225,7 +224,7 @@ impl Rules {
             let set = RuleSet { variables, key_field, ..RuleSet::default() };
             let Compilation { program, diagnostics, .. } =
                 portent_epl::compile(&draft.source, &compile_options(&set));
-            let validation = validate(&draft, diagnostics, program.as_ref());
+            let validation = validation_of(&draft, diagnostics, program.as_ref());
             (RuleSet { source: draft.source, ..set }, validation, program)
         })
         .await
@@ -252,9 +251,9 @@ pub(crate) fn check_name(owner: &str, name: &str) -> Result<()> {
     Ok(())
 }
 
-/// Converts the compiler's diagnostics to the API's form. If there are more than
-/// [`MAX_DIAGNOSTICS`], warnings are dropped before errors.
-fn validate(
+/// Summarises a compilation for the API. If there are more than [`MAX_DIAGNOSTICS`] diagnostics,
+/// warnings are dropped before errors.
+fn validation_of(
     draft: &Draft,
     mut all: Vec<portent_epl::Diagnostic>,
     program: Option<&Program>,

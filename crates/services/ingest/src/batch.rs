@@ -62,7 +62,8 @@ impl IngestBatch {
         })
     }
 
-    /// Fails if the batch has a reading that the caller may not send.
+    /// Fails if the batch has a reading that the caller may not send. For a caller that is limited
+    /// to some entities, also prefixes `sender` with the caller's name.
     pub(crate) fn authorize(mut self, caller: &Caller, clock: Clock) -> Result<Self, Denial> {
         if caller.is_limited() {
             if clock == Clock::Replay {
@@ -74,9 +75,8 @@ impl IngestBatch {
             }
             let events = self.readings.iter().filter(|(reading, _)| reading.shape.is_some());
             caller.authorize_entities(events.map(|(reading, _)| reading.entity.as_str()))?;
-            // Prefix the sender's name with the authenticated caller's. Otherwise a caller could
-            // pose as another sender and use its sequence numbers, so that the real sender's
-            // readings would be dropped as retries.
+            // Without the prefix, a caller could pose as another sender and use its sequence
+            // numbers, so that the real sender's readings would be dropped as retries.
             if !self.sender.is_empty() {
                 self.sender = format!("{}\n{}", caller.name().unwrap_or_default(), self.sender);
             }

@@ -12,7 +12,6 @@ pub(crate) const MAX_MESSAGE_BYTES: usize = 8 << 20;
 /// How many batches of one connection may be queued and not yet stored.
 pub(crate) const MAX_BATCHES_IN_FLIGHT: usize = 64;
 
-/// The state that all input protocols share.
 pub(crate) struct IngestContext {
     pub(crate) platform: Platform,
     pub(crate) settings: Settings,

@@ -9,9 +9,7 @@ use portent_runtime::telemetry::{counter, latency_histogram, meter};
 struct Instruments {
     readings: Counter<u64>,
     refusals: Counter<u64>,
-    /// Retained MQTT messages that were skipped.
     retained: Counter<u64>,
-    /// Readings that were rejected for an impossible time.
     quarantined: Counter<u64>,
     connections: UpDownCounter<i64>,
     queue_fill: Gauge<f64>,
@@ -34,8 +32,7 @@ static INSTRUMENTS: LazyLock<Instruments> = LazyLock::new(|| {
     }
 });
 
-/// The metric attribute that names a protocol.
-fn label(protocol: &'static str) -> [KeyValue; 1] {
+fn attributes(protocol: &'static str) -> [KeyValue; 1] {
     [KeyValue::new("protocol", protocol)]
 }
 
@@ -43,17 +40,17 @@ fn label(protocol: &'static str) -> [KeyValue; 1] {
 /// 1, and Prometheus would miss that increase.
 pub(crate) fn start_at_zero(protocols: &[&'static str]) {
     for protocol in protocols {
-        INSTRUMENTS.refusals.add(0, &label(protocol));
+        INSTRUMENTS.refusals.add(0, &attributes(protocol));
     }
     INSTRUMENTS.quarantined.add(0, &[]);
 }
 
 pub(crate) fn count_readings(protocol: &'static str, count: u64) {
-    INSTRUMENTS.readings.add(count, &label(protocol));
+    INSTRUMENTS.readings.add(count, &attributes(protocol));
 }
 
 pub(crate) fn count_refusal(protocol: &'static str) {
-    INSTRUMENTS.refusals.add(1, &label(protocol));
+    INSTRUMENTS.refusals.add(1, &attributes(protocol));
 }
 
 /// Counts a retained MQTT message that was skipped.
@@ -66,7 +63,6 @@ pub(crate) fn count_quarantined() {
     INSTRUMENTS.quarantined.add(1, &[]);
 }
 
-/// Records the fraction of the queue's size limit that is in use.
 pub(crate) fn record_queue_fill(fill: f64) {
     INSTRUMENTS.queue_fill.record(fill, &[]);
 }
@@ -81,13 +77,13 @@ pub(crate) struct OpenConnection(&'static str);
 
 impl OpenConnection {
     pub(crate) fn new(protocol: &'static str) -> Self {
-        INSTRUMENTS.connections.add(1, &label(protocol));
+        INSTRUMENTS.connections.add(1, &attributes(protocol));
         Self(protocol)
     }
 }
 
 impl Drop for OpenConnection {
     fn drop(&mut self) {
-        INSTRUMENTS.connections.add(-1, &label(self.0));
+        INSTRUMENTS.connections.add(-1, &attributes(self.0));
     }
 }

@@ -10,7 +10,6 @@ use crate::batch::IngestBatch;
 use crate::settings::Settings;
 use crate::validator::Validator;
 
-/// The maximum length of a sender's name.
 const MAX_SENDER_BYTES: usize = 128;
 /// The most shapes (an event type with a list of field names) in a request's table.
 const MAX_SHAPES: usize = 65_536;

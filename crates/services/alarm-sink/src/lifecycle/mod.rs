@@ -56,7 +56,8 @@ pub(crate) const STAGE: StageSpec = StageSpec {
     repartition,
 };
 
-/// Moves each alarm to the partition that will get its next match.
+/// Moves each alarm to the partition that will get its next match. Closes the alarms of rules
+/// across entities for which that partition is unknown.
 fn repartition(saved: Vec<Bytes>, partitions: u32) -> anyhow::Result<Vec<Vec<u8>>> {
     let (mut by_source, mut unsent) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
     for saved in saved {
@@ -119,7 +120,7 @@ impl LifecycleStage {
         Ok(Self { installation: installation.to_owned(), partition, boards, unsent, inventory_ms })
     }
 
-    /// Applies a log entry to its sending stage's board, and gives the updates to `listener`.
+    /// Advances the sending stage's board to the entry's clock, and applies the entry to it.
     fn apply(&mut self, entry: MatchEntry, listener: &mut dyn FnMut(Update<AlarmDetail>)) {
         let MatchEntry { mut source, clock_ms, kind } = entry;
         // The predictor has no clock, so its alarms go on the local matcher's board. The matcher

@@ -96,8 +96,12 @@ impl IndexFollower {
     /// already indexed, so that the index must be rebuilt.
     async fn next_entry(&self, reader: &mut Reader) -> Result<Option<Entry>, BusError> {
         loop {
-            if let Ok(step) = tokio::time::timeout(BLOB_CHECK_INTERVAL, reader.read()).await {
-                return Ok(if let ReadOutcome::Entry(entry) = step? { Some(entry) } else { None });
+            if let Ok(outcome) = tokio::time::timeout(BLOB_CHECK_INTERVAL, reader.read()).await {
+                return Ok(if let ReadOutcome::Entry(entry) = outcome? {
+                    Some(entry)
+                } else {
+                    None
+                });
             }
             let is_large = |revision: &&Revision| revision.may_be_in_blob();
             let large =
@@ -134,7 +138,6 @@ impl Changes {
         reached.map_err(|_| BusError::Unavailable("the console is stopping".to_owned()))
     }
 
-    /// The number of the last change that has been read.
     pub(crate) fn last_number(&self) -> u64 {
         self.index.borrow().last_change_number
     }
@@ -155,9 +158,9 @@ impl Changes {
         change.and_then(|change| change.kind).ok_or_else(gone)
     }
 
-    /// Stores `content` as the next version of its document, unless it equals the latest version,
-    /// and waits for it to take effect. `allow` sees the current index before each attempt to
-    /// store, and can refuse the change with an error.
+    /// Stores `content` as the next version of its document, unless it equals the latest version.
+    /// Then prunes old versions, and waits for the change to take effect. `allow` sees the current
+    /// index before each attempt to store, and can refuse the change with an error.
     pub(crate) async fn commit(
         &self,
         content: Kind,

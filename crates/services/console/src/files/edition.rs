@@ -17,7 +17,6 @@ pub(super) enum FileSource {
     Catalog(PathBuf),
 }
 
-/// The contents of the watched files at one moment.
 pub(super) struct Edition {
     pub(super) files: BTreeMap<Document, File>,
     /// A hash of the files' texts. Replicas with identical files have the same digest.

@@ -1,6 +1,6 @@
 //! Decides which edition (the contents of the watched files at one moment) is deployed while
-//! replicas have different ones. Each replica that has the chosen edition regularly increments a
-//! shared counter, the heartbeat.
+//! replicas have different ones. Each replica that has the chosen edition regularly sends a
+//! *keep-alive*, by incrementing the shared counter `FileEditions::heartbeat`.
 //!
 //! Files carry no version, so a replica that lags looks just like one that has been rolled back. An
 //! edition that has never been seen is chosen at once. One that was replaced earlier needs evidence
@@ -19,10 +19,10 @@ pub(super) const POLL_INTERVAL: Duration = Duration::from_secs(2);
 /// How many replaced editions are remembered.
 const MAX_EARLIER_EDITIONS: usize = 256;
 
-/// After this long without a heartbeat, assume that no replica has the chosen edition.
-const HEARTBEAT_TIMEOUT: Duration = POLL_INTERVAL.saturating_mul(5);
+/// After this long without a keep-alive, assume that no replica has the chosen edition.
+const KEEP_ALIVE_TIMEOUT: Duration = POLL_INTERVAL.saturating_mul(5);
 
-/// After this long without a heartbeat, an older edition is chosen even if its files were not
+/// After this long without a keep-alive, an older edition is chosen even if its files were not
 /// rewritten. This covers a Kubernetes rollout that was undone halfway. The timeout is longer than
 /// Kubernetes takes to update a ConfigMap or to replace a pod.
 pub(super) const OLD_EDITION_TIMEOUT: Duration = Duration::from_secs(10 * 60);
@@ -38,32 +38,30 @@ pub(super) enum EditionStatus {
     Stale,
 }
 
-/// One replica's part in choosing the edition to deploy, through a record that all replicas share.
+/// One replica's part in choosing the edition to deploy.
 pub(super) struct Election {
-    /// The shared record: the chosen edition's digest, its heartbeat, and the digests of earlier
-    /// editions.
-    record: KvEntry,
+    /// The `FileEditions` that all replicas share: the chosen edition, and those that it replaced.
+    entry: KvEntry,
     /// The digest of this replica's edition, if it was the chosen one in the last round.
     last_chosen: Option<u64>,
-    /// The chosen edition's digest and heartbeat as last read, and how long they have been
-    /// unchanged. That time is counted in rounds, so that an outage of NATS is not mistaken for a
-    /// stopped heartbeat.
-    last_heartbeat: Option<((u64, u64), Duration)>,
+    /// The chosen edition's digest and keep-alive counter as last read, and how long they have been
+    /// unchanged. That time is counted in rounds, so that an outage of NATS does not add to it.
+    last_keep_alive: Option<((u64, u64), Duration)>,
 }
 
 impl Election {
     pub(super) fn new(platform: &Platform, name: &str) -> Self {
-        let record = platform.kv_entry(&format!("files.{name}"));
-        Self { record, last_chosen: None, last_heartbeat: None }
+        let entry = platform.kv_entry(&format!("files.{name}"));
+        Self { entry, last_chosen: None, last_keep_alive: None }
     }
 
-    /// Reads the shared record. If it is missing or damaged, any edition may be chosen.
+    /// Reads the shared entry. If it is missing or damaged, any edition may be chosen.
     async fn read(&mut self) -> Result<FileEditions, BusError> {
-        Ok(FileEditions::decode(self.record.read().await?.unwrap_or_default()).unwrap_or_default())
+        Ok(FileEditions::decode(self.entry.read().await?.unwrap_or_default()).unwrap_or_default())
     }
 
-    /// Runs one round for this replica's edition. Unless the result is `Chosen`, wait a
-    /// [`POLL_INTERVAL`] before the next call.
+    /// Runs one round for this replica's edition, and sends a keep-alive if it is `Chosen`.
+    /// Otherwise, wait a [`POLL_INTERVAL`] before the next call.
     pub(super) async fn run_round(
         &mut self,
         digest: u64,
@@ -85,7 +83,7 @@ impl Election {
                 (editions.present, editions.since_ms) = (digest, now_ms());
             }
             editions.heartbeat += 1;
-            match self.record.write(editions.encode_to_vec().into()).await {
+            match self.entry.write(editions.encode_to_vec().into()).await {
                 Err(BusError::Conflict) => {}
                 written => {
                     self.last_chosen = Some(digest);
@@ -95,19 +93,19 @@ impl Election {
         }
     }
 
-    /// Decides the status of this replica's edition from the shared record. Call this exactly once
-    /// per round, as it also counts the rounds since the heartbeat last changed.
+    /// Decides the status of this replica's edition from the shared entry. Call this exactly once
+    /// per round, as it also counts the rounds since the last keep-alive.
     fn decide(&mut self, editions: &FileEditions, digest: u64, written_ms: i64) -> EditionStatus {
-        let heartbeat = (editions.present, editions.heartbeat);
-        let before = self.last_heartbeat.filter(|(last_heartbeat, _)| *last_heartbeat == heartbeat);
+        let keep_alive = (editions.present, editions.heartbeat);
+        let before = self.last_keep_alive.filter(|(last, _)| *last == keep_alive);
         let unchanged_for =
             before.map_or(Duration::ZERO, |(_, unchanged_for)| unchanged_for + POLL_INTERVAL);
-        self.last_heartbeat = Some((heartbeat, unchanged_for));
+        self.last_keep_alive = Some((keep_alive, unchanged_for));
         let has_changed_here = self.last_chosen == Some(editions.present);
         let is_rewritten = written_ms > editions.since_ms;
         if has_changed_here || !editions.earlier.contains(&digest) {
             EditionStatus::Chosen
-        } else if unchanged_for < HEARTBEAT_TIMEOUT {
+        } else if unchanged_for < KEEP_ALIVE_TIMEOUT {
             EditionStatus::Outvoted
         } else if is_rewritten || unchanged_for >= OLD_EDITION_TIMEOUT {
             EditionStatus::Chosen
@@ -183,7 +181,7 @@ mod tests {
         let mut successor = Election::new(&platform, "rules");
         assert_eq!(
             time_until_chosen(&mut successor, JUST_NOW).await,
-            (HEARTBEAT_TIMEOUT, Outvoted)
+            (KEEP_ALIVE_TIMEOUT, Outvoted)
         );
     }
 }

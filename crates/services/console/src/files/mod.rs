@@ -30,9 +30,9 @@ const DEBOUNCE: Duration = Duration::from_millis(200);
 /// Follows the files until shutdown. Every replica runs this.
 pub(crate) async fn follow(console: Arc<Console>) -> anyhow::Result<()> {
     let WatchedFiles { rules_dir, catalog_file } = console.options.files.clone();
-    let sources = [catalog_file.map(FileSource::Catalog), rules_dir.map(FileSource::Rules)];
+    let paths = [catalog_file.map(FileSource::Catalog), rules_dir.map(FileSource::Rules)];
     let followers =
-        sources.into_iter().flatten().map(|it| FileFollower::new(console.clone(), it).run());
+        paths.into_iter().flatten().map(|it| FileFollower::new(console.clone(), it).run());
     console.platform.shutdown().run_until_cancelled(join_all(followers)).await;
     Ok(())
 }
@@ -40,7 +40,7 @@ pub(crate) async fn follow(console: Arc<Console>) -> anyhow::Result<()> {
 /// Polls the folder of rules or the catalog's file, and deploys what changes.
 struct FileFollower {
     console: Arc<Console>,
-    source: FileSource,
+    watched: FileSource,
     election: Election,
     /// Each file as it was last applied, with the version number that its document had just before.
     applied: BTreeMap<Document, (File, u64)>,
@@ -56,16 +56,16 @@ fn file_change_options() -> (Option<ChangeOptions>, Authorship) {
 }
 
 impl FileFollower {
-    fn new(console: Arc<Console>, source: FileSource) -> Self {
-        let election = Election::new(&console.platform, source.name());
-        Self { console, source, election, applied: BTreeMap::new(), faults: BTreeMap::new() }
+    fn new(console: Arc<Console>, watched: FileSource) -> Self {
+        let election = Election::new(&console.platform, watched.name());
+        Self { console, watched, election, applied: BTreeMap::new(), faults: BTreeMap::new() }
     }
 
     async fn run(mut self) {
-        let path = self.source.path().to_owned();
+        let path = self.watched.path().to_owned();
         let mut last_digest = None;
         loop {
-            match self.source.read() {
+            match self.watched.read() {
                 // Report the error, but keep the rule sets: an unreadable folder is not empty.
                 Err(unreadable) => {
                     self.applied.clear();
@@ -87,13 +87,13 @@ impl FileFollower {
         }
     }
 
-    /// Whether the replicas' election has chosen this edition for deployment. Call this before each
-    /// change, as another edition may have been chosen meanwhile.
+    /// Runs an election round, and returns whether this edition is chosen. If not, forgets what was
+    /// applied. Call this before each change, as another edition may have been chosen meanwhile.
     async fn is_chosen(&mut self, edition: &Edition) -> Result<bool> {
         let outcome =
             self.election.run_round(edition.digest, edition.written_ms).await.map_err(from_bus)?;
         if outcome != EditionStatus::Chosen {
-            let path = self.source.path().to_owned();
+            let path = self.watched.path().to_owned();
             let minutes = OLD_EDITION_TIMEOUT.as_secs() / 60;
             self.applied.clear();
             self.faults.retain(|faulty, _| *faulty == path);
@@ -151,7 +151,7 @@ impl FileFollower {
     /// The names of the rule sets that came from files which no longer exist.
     fn orphans(&self, edition: &Edition, index: &Index) -> Vec<String> {
         let is_orphan = |name: &String| {
-            matches!(self.source, FileSource::Rules(_))
+            matches!(self.watched, FileSource::Rules(_))
                 && self.console.rules.is_read_only(index, name)
                 && !edition.files.contains_key(&Document::RuleSet(name.clone()))
         };
@@ -204,6 +204,6 @@ impl FileFollower {
         let about = "Files of rules or the catalog that cannot be deployed";
         let gauge =
             meter().u64_gauge("portent.console.faulty_files").with_description(about).build();
-        gauge.record(self.faults.len() as u64, &[KeyValue::new("source", self.source.name())]);
+        gauge.record(self.faults.len() as u64, &[KeyValue::new("source", self.watched.name())]);
     }
 }

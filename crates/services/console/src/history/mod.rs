@@ -30,7 +30,6 @@ const MAX_PAGE_BYTES: usize = 3 << 20;
 /// A search that has taken this long returns what it has, and the next page goes on from there.
 const PAGE_TIME_LIMIT: Duration = Duration::from_secs(2);
 
-/// Answers `ListDeadLetters`.
 pub(crate) async fn dead_letters(
     platform: &Platform,
     request: ListDeadLettersRequest,

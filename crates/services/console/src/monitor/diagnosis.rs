@@ -30,12 +30,11 @@ const CONSOLE: &str = "console";
 
 /// The facts about the installation from which its health problems are derived.
 #[derive(Default)]
-struct Inputs<'a> {
+struct Facts<'a> {
     replicas: &'a [Replica],
     partitions: u32,
     /// The streams that count as full, each with the fraction of its limit in use.
     full_streams: Vec<(Stream, f64)>,
-    /// How many tuning jobs are queued or running.
     open_jobs: usize,
     /// The rules that have been suspended or have had state evicted.
     limited_rules: Vec<LimitedRule>,
@@ -63,11 +62,11 @@ pub(super) async fn diagnose(console: &Console) -> Result<ListReplicasResponse> 
     let loading = async { Ok(views.replicas.loaded(platform).await) };
     let replicas = with_timeout(loading).await??.view().alive();
     let fills = streams::ALL.into_iter().map(async |stream| {
-        let share = retry_while_unavailable(|| platform.fill_of(stream)).await?;
-        Ok(stream.is_full_at(share).then_some((stream, share)))
+        let fill = retry_while_unavailable(|| platform.fill_of(stream)).await?;
+        Ok(stream.is_full_at(fill).then_some((stream, fill)))
     });
     let reports = with_timeout(reports(platform)).await?;
-    let inputs = Inputs {
+    let facts = Facts {
         replicas: &replicas,
         partitions: platform.partitions(),
         full_streams: with_timeout(try_join_all(fills)).await?.into_iter().flatten().collect(),
@@ -77,10 +76,10 @@ pub(super) async fn diagnose(console: &Console) -> Result<ListReplicasResponse> 
         census: Census::merge(&reports, now_ms()),
         reports,
     };
-    let derived = inputs.derive();
+    let derived = facts.derive_problems();
     views.problem_metrics.export(platform, &derived);
-    let (diagnoses, Inputs { partitions, timeliness, census, .. }) =
-        (inputs.diagnoses(derived), inputs);
+    let (diagnoses, Facts { partitions, timeliness, census, .. }) =
+        (facts.diagnoses(derived), facts);
     let notes = timeliness.iter().flat_map(timeliness::notes).chain(census.notes());
     let note = |text| Diagnosis { component: MATCHER.to_owned(), text, ..Diagnosis::default() };
     let notes = notes.map(note).collect();
@@ -93,7 +92,7 @@ fn reader_of(stream: Stream) -> Option<&'static str> {
     components::ALL.iter().find(reads).map(|component| component.name)
 }
 
-impl Inputs<'_> {
+impl Facts<'_> {
     /// Merges the replicas' own findings with the `derived` problems. Components late in the
     /// pipeline come first, since their problems may be what blocks the earlier ones.
     fn diagnoses(&self, derived: Vec<(&str, Problem)>) -> Vec<Diagnosis> {
@@ -121,13 +120,13 @@ impl Inputs<'_> {
     }
 
     /// The problems that no replica reports itself, each with the component that it is shown under.
-    fn derive(&self) -> Vec<(&'static str, Problem)> {
+    fn derive_problems(&self) -> Vec<(&'static str, Problem)> {
         let of_components = components::ALL.iter().flat_map(|component| {
             self.problems_of(component).into_iter().map(|problem| (component.name, problem))
         });
-        let of_streams = self.full_streams.iter().map(|(stream, share)| {
+        let of_streams = self.full_streams.iter().map(|(stream, fill)| {
             let name = stream.name;
-            let percent = 100.0 * share;
+            let percent = 100.0 * fill;
             let text = format!("has the stream `{name}` {percent:.0}% full: {}", stream.remedy());
             let reader = reader_of(*stream).unwrap_or(CONSOLE);
             (reader, Problem::new(HealthCondition::StreamFull, name, text))
@@ -233,13 +232,13 @@ mod tests {
             Replica { component: component.name.to_owned(), stages, ..Replica::default() }
         };
         let replicas = &Vec::from_iter(components::ALL.iter().map(replica));
-        let inputs = Inputs {
+        let facts = Facts {
             replicas,
             partitions: 4,
             full_streams: full_streams.iter().map(|stream| (*stream, 0.9)).collect(),
-            ..Inputs::default()
+            ..Facts::default()
         };
-        let all = inputs.diagnoses(inputs.derive());
+        let all = facts.diagnoses(facts.derive_problems());
         all.iter().map(|it| format!("{} {}", it.component, it.text)).collect()
     }
 

@@ -36,14 +36,13 @@ struct EntityState {
     /// The stream's sequence number when this entity last changed. A client with a lower cursor has
     /// not seen the change.
     changed: u64,
-    /// The time of the entity's latest event.
     time_ms: i64,
     /// The latest position, with the time of the event that gave it.
     position: Option<(i64, Position)>,
 }
 
 /// Clears `events`, and fills it with the events in one message.
-fn events_in(entry: Entry, events: &mut Readings) {
+fn read_events(entry: Entry, events: &mut Readings) {
     events.clear();
     batches_in(entry).for_each(|batch| _ = batch.events.unwrap_or_default().read_into(events));
 }
@@ -123,6 +122,7 @@ impl Entities {
         }
     }
 
+    /// Drops the sixteenth of the entities whose latest events are oldest.
     fn evict_oldest(&mut self) {
         let mut ages = Vec::from_iter(self.by_name.iter().map(|(it, state)| (state.time_ms, it)));
         let (oldest, ..) = ages.select_nth_unstable_by_key(MAX_ENTITIES / 16, |(time, _)| *time);
@@ -148,7 +148,7 @@ async fn read_history(platform: &Platform, shared: &SharedView<Entities>, end: u
     let mut reader = platform.read(&EVENTS.all(), Cursor::default());
     let mut events = Readings::default();
     while reader.cursor().sequence < end {
-        events_in(reader.next().await.map_err(from_bus)?, &mut events);
+        read_events(reader.next().await.map_err(from_bus)?, &mut events);
         // Clients may already hold the current sequence number as their cursor. Use a higher one,
         // so that they still get the entities found in these old events.
         let unseen = shared.view().sequence + 1;
@@ -167,7 +167,7 @@ async fn read_live(platform: &Platform, shared: &SharedView<Entities>, end: u64)
     loop {
         let entry = reader.next().await.map_err(from_bus)?;
         let (sequence, pending) = (entry.sequence, entry.pending);
-        events_in(entry, &mut events);
+        read_events(entry, &mut events);
         shared.view().apply(&events, sequence);
         shared.view().sequence = sequence;
         if pending > MAX_LAG_MESSAGES {

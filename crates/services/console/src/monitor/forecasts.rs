@@ -13,7 +13,6 @@ use tonic::Result;
 use super::view::{MAX_LISTED, SharedView, View};
 use crate::status::{from_bus, last_sequence};
 
-/// The most open forecasts that the view keeps.
 const MAX_OPEN: usize = 100_000;
 const MAX_PREDICTIONS: usize = 20_000;
 

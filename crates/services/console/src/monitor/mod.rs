@@ -58,10 +58,10 @@ impl_service!(MonitorService, |console, request, by| {
 
     async fn read_series(&self, request: Request<ReadSeriesRequest>) -> Answer<series::Responses> {
         self.answer("ReadSeries", async {
-            let slot = self.watches.try_acquire()?;
+            let permit = self.watches.try_acquire()?;
             let admission = Admission::of(&request)?;
             let responses = series::read(self, request.into_inner()).await?;
-            Ok(admission.until_revoked(responses.inspect(move |_| _ = &slot).boxed()))
+            Ok(admission.until_revoked(responses.inspect(move |_| _ = &permit).boxed()))
         })
         .await
     }

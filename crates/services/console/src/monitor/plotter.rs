@@ -26,8 +26,7 @@ pub(super) struct Plotter {
     /// The names of the key field and the attributes, which are the same in every event and are not
     /// plotted.
     constants: Vec<String>,
-    /// The series by event type and sensor.
-    sources: BTreeMap<(String, String), SensorSeries>,
+    by_type_and_sensor: BTreeMap<(String, String), SensorSeries>,
     series_count: usize,
     unsent_point_count: usize,
     /// The voided events that the client has not been told about yet.
@@ -39,7 +38,6 @@ pub(super) struct Plotter {
 struct SensorSeries {
     /// By field, the times and values that have not been sent.
     points: HashMap<String, (Vec<f64>, Vec<f64>)>,
-    /// The time of the latest event.
     latest_ms: Option<i64>,
     /// The latest event, if it has not been sent.
     unsent: Option<(Arc<Shape>, Vec<Value>)>,
@@ -50,17 +48,20 @@ impl Plotter {
         Self { constants, ..Self::default() }
     }
 
+    /// Adds a point for each numeric or boolean field. An event without any adds the value 1 to the
+    /// series with the empty field name, to show that it occurred.
     pub(super) fn add(&mut self, event: &Reading, values: &[Value]) {
         let Some(shape) = &event.shape else { return };
         let fields = || shape.fields.iter().map(String::as_str).zip(values);
         let key = type_and_sensor(shape, values);
-        if self.series_count >= MAX_SERIES && !self.sources.contains_key(&key) {
+        if self.series_count >= MAX_SERIES && !self.by_type_and_sensor.contains_key(&key) {
             return;
         }
-        let (source, time_ms) = (self.sources.entry(key).or_default(), event.time.millis());
-        if source.latest_ms <= Some(time_ms) {
-            source.latest_ms = Some(time_ms);
-            source.unsent = Some((shape.clone(), values.to_vec()));
+        let (series, time_ms) =
+            (self.by_type_and_sensor.entry(key).or_default(), event.time.millis());
+        if series.latest_ms <= Some(time_ms) {
+            series.latest_ms = Some(time_ms);
+            series.unsent = Some((shape.clone(), values.to_vec()));
         }
 
         let is_measured =
@@ -72,11 +73,11 @@ impl Plotter {
             .peekable();
         let occurrence = numbers.peek().is_none().then_some(("", 1.0));
         for (name, number) in numbers.chain(occurrence) {
-            if self.series_count < MAX_SERIES && !source.points.contains_key(name) {
-                source.points.insert(name.to_owned(), Default::default());
+            if self.series_count < MAX_SERIES && !series.points.contains_key(name) {
+                series.points.insert(name.to_owned(), Default::default());
                 self.series_count += 1;
             }
-            if let Some((times_ms, values)) = source.points.get_mut(name) {
+            if let Some((times_ms, values)) = series.points.get_mut(name) {
                 times_ms.push(time_ms as f64);
                 values.push(number);
                 self.unsent_point_count += 1;
@@ -90,16 +91,16 @@ impl Plotter {
         let Some(shape) = &event.shape else { return };
         let key = type_and_sensor(shape, values);
         let time_ms = event.time.millis();
-        if let Some(source) = self.sources.get_mut(&key) {
-            for (times_ms, values) in source.points.values_mut() {
+        if let Some(series) = self.by_type_and_sensor.get_mut(&key) {
+            for (times_ms, values) in series.points.values_mut() {
                 while let Some(at) = times_ms.iter().rposition(|it| *it == time_ms as f64) {
                     times_ms.remove(at);
                     values.remove(at);
                     self.unsent_point_count -= 1;
                 }
             }
-            if source.latest_ms == Some(time_ms) {
-                (source.latest_ms, source.unsent) = (None, None);
+            if series.latest_ms == Some(time_ms) {
+                (series.latest_ms, series.unsent) = (None, None);
             }
         }
         self.voided.push(VoidedEvent { r#type: key.0, sensor: key.1, time_ms });
@@ -118,9 +119,9 @@ impl Plotter {
         let voided = take(&mut self.voided);
         let mut response =
             ReadSeriesResponse { caught_up, voided, ..ReadSeriesResponse::default() };
-        for ((ty, sensor), source) in &mut self.sources {
+        for ((ty, sensor), series) in &mut self.by_type_and_sensor {
             let unsent_points =
-                source.points.iter_mut().filter(|(_, (times_ms, _))| !times_ms.is_empty());
+                series.points.iter_mut().filter(|(_, (times_ms, _))| !times_ms.is_empty());
             response.series.extend(unsent_points.map(|(field, (times_ms, values))| Series {
                 r#type: ty.clone(),
                 sensor: sensor.clone(),
@@ -128,7 +129,7 @@ impl Plotter {
                 times_ms: take(times_ms),
                 values: take(values),
             }));
-            let Some((time_ms, (shape, values))) = source.latest_ms.zip(source.unsent.take())
+            let Some((time_ms, (shape, values))) = series.latest_ms.zip(series.unsent.take())
             else {
                 continue;
             };

@@ -10,6 +10,5 @@ pub(crate) struct Views {
     pub(super) forecasts: OnDemand<forecasts::Forecasts>,
     pub(super) replicas: OnDemand<replicas::Replicas>,
     pub(super) replay: replay::ReplayClock,
-    /// The metrics of the health conditions that the console derives.
     pub(super) problem_metrics: problem::ProblemMetrics,
 }

@@ -23,7 +23,7 @@ use crate::voided::Voided;
 /// The most events in one data set.
 pub(super) const MAX_EVENTS: usize = 2_000_000;
 
-/// Reads the events that the request selects. Returns a data set record with their count and time
+/// Reads the events that the request selects. Returns a `Dataset` with their count and time
 /// range, and the encoded events in time order.
 pub(super) async fn capture(
     platform: &Platform,

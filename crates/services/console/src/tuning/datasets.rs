@@ -18,8 +18,8 @@ use crate::rules::{check_name, key_field};
 
 const MAX_DATASETS: usize = 100;
 
-/// The largest record of a data set, which is mostly its labels. It must fit in one NATS message.
-const MAX_RECORD_BYTES: usize = 800 << 10;
+/// The largest entry of a data set, which is mostly its labels. It must fit in one NATS message.
+const MAX_ENTRY_BYTES: usize = 800 << 10;
 
 fn not_found(name: &str) -> Status {
     Status::not_found(format!("there is no data set {name:?}"))
@@ -62,7 +62,7 @@ pub(super) async fn upload(
     check_can_create(platform, &name).await?;
     let key_field = key_field(platform).await?;
     let catalog = catalogs.current().await?;
-    let reading = WorkPermit::for_dataset().await.run(move || {
+    let work = WorkPermit::for_dataset().await.run(move || {
         let (events, warnings) =
             upload::events(file.unwrap_or_default(), &key_field, catalog.clone(), skip_bad_lines)?;
         let entities =
@@ -71,7 +71,7 @@ pub(super) async fn upload(
         let encoded = capture::encode_in_order(&events, &attributes, &Default::default(), None)?;
         Ok::<_, Status>((encoded, warnings))
     });
-    let ((counted, table), warnings) = reading.await??;
+    let ((counted, table), warnings) = work.await??;
     let dataset =
         create(platform, Dataset { name, uploaded: true, author, ..counted }, table).await?;
     Ok(UploadDatasetResponse { dataset: Some(dataset), warnings })
@@ -90,7 +90,7 @@ async fn check_can_create(platform: &Platform, name: &str) -> Result<()> {
     Ok(())
 }
 
-/// Stores a new data set: its encoded events as a blob, and then its record.
+/// Stores a new data set: its encoded events as a blob, and then its entry.
 async fn create(platform: &Platform, mut dataset: Dataset, table: Bytes) -> Result<Dataset> {
     normalize_labels(&mut dataset)?;
     (dataset.time_ms, dataset.key_field) = (now_ms(), key_field(platform).await?);
@@ -106,11 +106,12 @@ async fn create(platform: &Platform, mut dataset: Dataset, table: Bytes) -> Resu
     created
 }
 
-/// Every data set's record, with its labels.
+/// Every data set's entry, with its labels.
 pub(super) async fn all(platform: &Platform) -> Result<Vec<Dataset>> {
     storage::all(platform, DATASETS).await
 }
 
+/// Lists the data sets by name, without their labels.
 pub(super) async fn list(platform: &Platform) -> Result<ListDatasetsResponse> {
     let mut datasets = all(platform).await?;
     datasets.iter_mut().for_each(|dataset| dataset.labels = Vec::new());
@@ -182,7 +183,7 @@ fn normalize_labels(dataset: &mut Dataset) -> Result<()> {
     dataset.labels.sort_by_cached_key(order);
     dataset.labels.dedup_by_key(|label| without_author(label));
     dataset.label_count = dataset.labels.len() as u32;
-    if dataset.encoded_len() > MAX_RECORD_BYTES {
+    if dataset.encoded_len() > MAX_ENTRY_BYTES {
         return Err(Status::resource_exhausted("a data set's labels may take 800 KiB"));
     }
     Ok(())

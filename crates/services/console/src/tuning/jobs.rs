@@ -20,6 +20,7 @@ fn not_found(number: u64) -> Status {
     Status::not_found(format!("there is no job {number}"))
 }
 
+/// Queues a job, and removes the oldest jobs beyond [`JOBS_KEPT`].
 pub(super) async fn start(
     console: &Console,
     request: StartJobRequest,
@@ -68,7 +69,7 @@ pub(super) async fn start(
         job.number += 1;
         let create = |old: Option<Job>| match old {
             // An earlier attempt of this call stored the job, but its acknowledgement was lost. Do
-            // not overwrite the record, as a worker may have started on it.
+            // not overwrite the entry, as a worker may have started on it.
             Some(ours) if ours.input_blob == job.input_blob => Err(Status::ok("")),
             Some(_) => Err(Status::already_exists("")),
             None => Ok(job.clone()),
@@ -100,7 +101,7 @@ pub(super) async fn get(
     Ok(GetJobResponse { job: Some(job), result })
 }
 
-/// Cancels a job. Its worker notices when it next writes the job's record.
+/// Cancels a job. Its worker notices when it next writes the job's entry.
 pub(super) async fn cancel(
     platform: &Platform,
     CancelJobRequest { number }: CancelJobRequest,

@@ -29,6 +29,7 @@ pub(super) fn covers(dataset: &Dataset, label: &Label) -> bool {
 }
 
 /// Sets or clears an alarm's mark, and updates the labels of the data sets that cover the alarm.
+/// Drops the marks of the oldest alarms beyond [`MARKS_KEPT`].
 pub(super) async fn mark(
     platform: &Platform,
     request: MarkAlarmRequest,
@@ -85,9 +86,9 @@ async fn last_match_ms(platform: &Platform, alarm: &Alarm) -> Result<i64> {
         _ => (alarm.end_ms.unwrap_or(alarm.updated_ms()), alarm.matches as usize),
     };
     let is_own = |row: &Match| {
-        let point = row.alarm.as_ref().map(|it| (&it.sensor, &it.quantity, &it.key));
+        let series = row.alarm.as_ref().map(|it| (&it.sensor, &it.quantity, &it.key));
         (&row.rule_set, &row.rule, &row.entity) == (&alarm.rule_set, &alarm.rule, &alarm.entity)
-            && point == Some((&alarm.sensor, &alarm.quantity, &alarm.key))
+            && series == Some((&alarm.sensor, &alarm.quantity, &alarm.key))
             && (alarm.time_ms..=until_ms).contains(&row.time_ms)
     };
     let mut uncancelled = BTreeSet::new();

@@ -31,7 +31,7 @@ impl_service!(TuningService, |console, request, by| {
         marks::mark(&console.platform, request, by.author);
     list_marks(ListMarksRequest) -> ListMarksResponse: marks::list(&console.platform);
     backtest(BacktestRequest) -> BacktestResponse: async {
-        let _slot = console.backtests.try_acquire()?;
+        let _permit = console.backtests.try_acquire()?;
         backtest::run(&console.platform, request).await
     };
     start_job(StartJobRequest) -> StartJobResponse: jobs::start(console, request, by.author);

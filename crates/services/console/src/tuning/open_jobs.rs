@@ -11,7 +11,6 @@ use portent_runtime::streams::JOBS;
 use portent_runtime::telemetry::meter;
 use prost::Message;
 
-/// How many tuning jobs are queued or running.
 #[derive(Default)]
 pub(crate) struct OpenJobs(AtomicUsize);
 
@@ -20,7 +19,7 @@ impl OpenJobs {
         self.0.load(Ordering::Relaxed)
     }
 
-    /// Reads the jobs' records as they change, and keeps the count and its metric up to date.
+    /// Reads the jobs' entries as they change, and keeps the count and its metric up to date.
     /// Returns only if the jobs cannot be read.
     pub(crate) async fn follow(&self, platform: &Platform) -> anyhow::Error {
         let about = "Tuning jobs that are queued or running";

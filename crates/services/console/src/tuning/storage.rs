@@ -1,4 +1,4 @@
-//! Stores the records of data sets, jobs and marks, and their blobs.
+//! Stores data sets, jobs and marks as key-value entries, with their large parts in blobs.
 
 use std::collections::BTreeMap;
 
@@ -15,7 +15,7 @@ fn decode<T: Message + Default>(stored: Bytes) -> Result<T> {
     T::decode(stored).map_err(|error| Status::data_loss(format!("a record is damaged: {error}")))
 }
 
-/// The latest record on each subject that matches `filter`.
+/// The latest entry on each subject that matches `filter`.
 pub(super) async fn all<T: Message + Default>(platform: &Platform, filter: &str) -> Result<Vec<T>> {
     let read = async {
         let last = retry_while_unavailable(|| platform.bus().last(filter)).await?;
@@ -34,7 +34,7 @@ pub(super) async fn all<T: Message + Default>(platform: &Platform, filter: &str)
     with_timeout(read).await?.into_values().map(decode).collect()
 }
 
-/// The latest record on one subject. `None` if it has none.
+/// The latest entry on one subject. `None` if it has none.
 pub(super) async fn find<T: Message + Default>(
     platform: &Platform,
     subject: &str,
@@ -43,17 +43,17 @@ pub(super) async fn find<T: Message + Default>(
     last.map(|last| decode(last.payload)).transpose()
 }
 
-/// Replaces a record with what `change` makes of it, retrying if another writer gets there first.
+/// Replaces an entry with what `change` makes of it, retrying if another writer gets there first.
 pub(super) async fn update<T: Message + Default>(
     platform: &Platform,
     subject: String,
     change: impl Fn(Option<T>) -> Result<T>,
 ) -> Result<T> {
-    let mut record = KvEntry::new(platform.bus().clone(), subject);
+    let mut entry = KvEntry::new(platform.bus().clone(), subject);
     loop {
-        let changed = change(with_timeout(record.read()).await?.map(decode).transpose()?)?;
+        let changed = change(with_timeout(entry.read()).await?.map(decode).transpose()?)?;
         let write = async {
-            match record.write(changed.encode_to_vec().into()).await {
+            match entry.write(changed.encode_to_vec().into()).await {
                 Err(BusError::Conflict) => Ok(false),
                 other => other.map(|()| true),
             }
@@ -86,13 +86,12 @@ pub(super) async fn remove_blobs(platform: &Platform, name: &str) -> Result<()> 
     with_timeout(blob::remove_group(&**platform.bus(), name)).await
 }
 
-/// Removes a record and its blobs.
+/// Removes an entry and its blobs.
 pub(super) async fn remove(platform: &Platform, subject: &str, blob: &str) -> Result<()> {
     remove_blobs(platform, blob).await?;
     remove_record(platform, subject).await
 }
 
-/// Removes only the record on `subject`, and no blobs.
 pub(super) async fn remove_record(platform: &Platform, subject: &str) -> Result<()> {
     with_timeout(portent_bus::remove_all(&**platform.bus(), subject)).await
 }

@@ -109,7 +109,7 @@ fn refusal(line: Option<u64>, problem: &Problem) -> Status {
     status
 }
 
-/// A setting's field name in the API, and its label on the page. `None` for sorting and mappings:
+/// A setting's field name in the API, and its caption on the page. `None` for sorting and mappings:
 /// an upload is always sorted, and has no mapping.
 fn field_of(setting: Setting) -> Option<(&'static str, &'static str)> {
     Some(match setting {
@@ -128,8 +128,8 @@ fn field_of(setting: Setting) -> Option<(&'static str, &'static str)> {
 fn hint_text(Hint { setting, choices }: Hint) -> String {
     match (field_of(setting), choices) {
         (None, _) => "correct the file".to_owned(),
-        (Some((_, label)), []) => format!("say which the {label} is"),
-        (Some((_, label)), _) => format!("set the {label} to {}", choices.join(" or ")),
+        (Some((_, caption)), []) => format!("say which the {caption} is"),
+        (Some((_, caption)), _) => format!("set the {caption} to {}", choices.join(" or ")),
     }
 }
 

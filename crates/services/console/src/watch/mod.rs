@@ -98,15 +98,15 @@ impl Watch {
     /// The next response. It has no results if none arrive within half a second.
     pub(crate) async fn next(&mut self) -> Result<WatchResponse> {
         let mut response = WatchResponse::default();
-        let heartbeat = Instant::now() + KEEP_ALIVE;
+        let deadline = Instant::now() + KEEP_ALIVE;
         let mut bytes = 0;
         while bytes < FULL_RESPONSE_BYTES {
             let has_results = response != WatchResponse::default();
-            let reading = self.read_into(&mut response);
+            let next = self.read_into(&mut response);
             let read = if has_results {
-                reading.now_or_never()
+                next.now_or_never()
             } else {
-                timeout_at(heartbeat, reading).await.ok()
+                timeout_at(deadline, next).await.ok()
             };
             match read {
                 Some(read) => bytes += read?,

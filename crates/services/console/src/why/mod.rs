@@ -79,8 +79,8 @@ pub(crate) async fn explain(rules: &Rules, request: AskWhyRequest) -> Result<Ask
     Ok(AskWhyResponse { rule_set_version: version, account, ..response })
 }
 
-/// Takes the events out of `stored` in time order, grouped by the version of the rule set that was
-/// in effect. Every version up to `at_ms` gets a group, even if it had no events.
+/// Takes the events out of `stored` in time order, grouped by the rule set's version in effect.
+/// Every version from the first event's up to `at_ms` gets a group, even if it had no events.
 fn by_version<'r>(
     stored: &mut StoredEvents,
     revisions: &'r [Revision],

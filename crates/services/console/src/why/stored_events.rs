@@ -63,7 +63,7 @@ pub(super) struct StoredEvent {
 
 /// What has been read so far from one partition of the stream of events.
 #[derive(Default)]
-struct Partition {
+struct PartitionState {
     /// The number of the last change of rules or the catalog that has been read.
     change_number: Option<u64>,
     /// `(until_ms, change number)` for each change that was later replaced. `until_ms` is the
@@ -85,7 +85,7 @@ fn is_recent(time_ms: i64, now_ms: i64) -> bool {
     now_ms.saturating_sub(time_ms) <= YEAR_MS
 }
 
-impl Partition {
+impl PartitionState {
     /// The number of the change that was in effect at an event time. A late event runs under the
     /// rules that applied at its own time, not at its arrival.
     fn change_at(&self, time_ms: i64) -> Option<u64> {
@@ -114,7 +114,7 @@ impl StoredEvents {
         let end = last_sequence(platform, filter).await?;
         let mut reader = platform.read(filter, Cursor::default());
         let mut stored = Self::default();
-        let mut partitions = HashMap::<_, Partition>::new();
+        let mut partitions = HashMap::<_, PartitionState>::new();
         let mut attributes = AttributeLog::default();
         while reader.cursor().sequence < end {
             let entry = with_timeout(reader.next()).await?;
@@ -154,11 +154,11 @@ impl StoredEvents {
         Ok(stored)
     }
 
-    /// Adds the wanted events of one batch, and updates its partition's progress.
+    /// Adds the wanted events of one batch, and drops the oldest beyond [`MAX_EVENTS`].
     fn add(
         &mut self,
         mut batch: EventBatch,
-        (partition, log): (&mut Partition, &mut PartitionLog),
+        (partition, log): (&mut PartitionState, &mut PartitionLog),
         wanted: &EventFilter,
     ) {
         let mut events = Readings::default();

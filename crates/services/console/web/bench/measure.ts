@@ -5,7 +5,7 @@ import type { Page } from "@playwright/test";
 /** Prints the median, 95th percentile and maximum of some durations, under `name`. */
 export function report(name: string, millis: number[]): void {
   const sorted = millis.toSorted((a, b) => a - b);
-  const at = (share: number) => sorted[Math.ceil(share * sorted.length) - 1].toFixed(0);
+  const at = (quantile: number) => sorted[Math.ceil(quantile * sorted.length) - 1].toFixed(0);
   const spread = `median ${at(0.5)}, p95 ${at(0.95)}, worst ${at(1)} ms of ${sorted.length}`;
   console.log(`${name}: ${sorted.length === 1 ? `${at(1)} ms` : spread}`);
 }

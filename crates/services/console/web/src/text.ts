@@ -46,8 +46,8 @@ export function number(value: number | bigint): string {
 }
 
 /** Formats a fraction as a whole percentage, or a missing one as a dash. */
-export function percent(share: number | undefined): string {
-  return share === undefined ? "–" : `${Math.round(share * 100)}%`;
+export function percent(fraction: number | undefined): string {
+  return fraction === undefined ? "–" : `${Math.round(fraction * 100)}%`;
 }
 
 export function pluralize(count: number | bigint, one: string, many = `${one}s`): string {

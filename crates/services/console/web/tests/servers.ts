@@ -94,11 +94,13 @@ export class Installation {
     }).toPass({ intervals: [100], timeout: 30_000 });
   }
 
+  /** Runs `portent` against this installation, and returns its standard output. */
   async command(...args: string[]): Promise<string> {
     const env = { ...process.env, PORTENT_SERVER: this.url, PORTENT_TOKEN: this.token };
     return (await promisify(execFile)(PORTENT_BINARY, args, { env, maxBuffer: Infinity })).stdout;
   }
 
+  /** Writes a temporary file, and returns its path. */
   file(name: string, content: string | Buffer): string {
     writeFileSync(join(this.folder, name), content);
     return join(this.folder, name);

@@ -23,7 +23,6 @@ use crate::queue::{Receipt, Refusal};
 
 pub(super) const PROTOCOL: &str = "grpc";
 
-/// The implementation of `IngestService`.
 struct Api(Arc<IngestContext>);
 
 pub(crate) async fn routes(context: Arc<IngestContext>) -> anyhow::Result<Router> {

@@ -37,14 +37,14 @@ const PROTOBUF_CONTENT_TYPE: &str = "application/x-protobuf";
 const MAX_ID_BYTES: usize = 256;
 
 /// Limits the total bytes of all request bodies that are being read.
-static BODY_BUDGET: Semaphore = Semaphore::const_new(128 << 20);
+static BODY_PERMITS: Semaphore = Semaphore::const_new(128 << 20);
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 const STORE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The query of `POST /v1/events`.
 #[derive(Default, Deserialize)]
-struct Parameters {
+struct EventsQuery {
     /// Which source (message shape) of the mapping decodes the body.
     source: Option<String>,
     /// The MQTT topic on which the message first arrived, if a gateway or a resend forwards it.
@@ -57,7 +57,7 @@ struct Parameters {
 
 /// The query of InfluxDB's write API. Its `org` and `bucket` are ignored.
 #[derive(Deserialize)]
-struct WriteParameters {
+struct WriteQuery {
     /// The unit of the timestamps: `s`, `ms`, `us` or `ns` (the default).
     precision: Option<String>,
     /// Which source (message shape) of the mapping decodes the body.
@@ -98,11 +98,12 @@ pub(crate) async fn refuse_browsers(request: Request, next: Next) -> Response {
 async fn post_events(
     State(context): State<Arc<IngestContext>>,
     Extension(admission): Extension<Admission>,
-    Query(parameters): Query<Parameters>,
+    Query(query): Query<EventsQuery>,
     headers: HeaderMap,
     body: Body,
 ) -> Result<Response, HttpError> {
-    let counts = stored(submit(&context, &admission, &parameters, &headers, body).await?).await?;
+    let counts =
+        wait_until_stored(submit(&context, &admission, &query, &headers, body).await?).await?;
     let all_rejected = counts.accepted == 0 && counts.rejected > 0;
     let status = if all_rejected { StatusCode::UNPROCESSABLE_ENTITY } else { StatusCode::OK };
     Ok(if is_protobuf(&headers) {
@@ -118,7 +119,7 @@ async fn post_events(
 async fn write_points(
     State(context): State<Arc<IngestContext>>,
     Extension(admission): Extension<Admission>,
-    Query(WriteParameters { precision, source }): Query<WriteParameters>,
+    Query(WriteQuery { precision, source }): Query<WriteQuery>,
     mut headers: HeaderMap,
     body: Body,
 ) -> Response {
@@ -130,8 +131,8 @@ async fn write_points(
         };
         let content_type = Format::LineProtocol(unit).content_type();
         headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
-        let parameters = Parameters { source, ..Parameters::default() };
-        stored(submit(&context, &admission, &parameters, &headers, body).await?).await
+        let query = EventsQuery { source, ..EventsQuery::default() };
+        wait_until_stored(submit(&context, &admission, &query, &headers, body).await?).await
     };
     let error = |status: StatusCode, message: String| {
         let code = match status.as_u16() {
@@ -157,18 +158,17 @@ async fn write_points(
     }
 }
 
-/// Waits until a queued batch is stored, for at most [`STORE_TIMEOUT`].
-async fn stored(receipt: Receipt) -> Result<Counts, HttpError> {
-    let in_doubt = "NATS has not answered in time, so the readings may yet be stored";
+async fn wait_until_stored(receipt: Receipt) -> Result<Counts, HttpError> {
+    let unconfirmed = "NATS has not answered in time, so the readings may yet be stored";
     let stored = timeout(STORE_TIMEOUT, receipt.stored()).await;
-    Ok(stored.map_err(|_| Refusal::Unavailable(in_doubt.to_owned()))??)
+    Ok(stored.map_err(|_| Refusal::Unavailable(unconfirmed.to_owned()))??)
 }
 
 /// Reads, decodes and authorizes a request's body, and queues it as one batch.
 async fn submit(
     context: &IngestContext,
     admission: &Admission,
-    Parameters { source, topic, subject, received }: &Parameters,
+    EventsQuery { source, topic, subject, received }: &EventsQuery,
     headers: &HeaderMap,
     body: Body,
 ) -> Result<Receipt, HttpError> {
@@ -206,10 +206,10 @@ async fn submit(
     Ok(context.queue.try_submit(batch)?)
 }
 
-/// Reads a whole body. The returned permit holds the body's size in [`BODY_BUDGET`].
+/// Reads a whole body. The returned permit holds the body's size in [`BODY_PERMITS`].
 async fn receive(body: Body) -> Result<(Vec<u8>, SemaphorePermit<'static>), HttpError> {
     let reserve = |bytes: usize| {
-        let permit = BODY_BUDGET.try_acquire_many(bytes as u32);
+        let permit = BODY_PERMITS.try_acquire_many(bytes as u32);
         permit.map_err(|_| Refusal::Full("too many requests are being read".to_owned()))
     };
     let mut chunks = body.into_data_stream();

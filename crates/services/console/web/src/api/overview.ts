@@ -14,7 +14,6 @@ import { SECOND } from "@/text";
 import { monitor } from "./clients";
 import { isSignedOut, lacksRole } from "./errors";
 
-/** The query options that all hooks on the overview share. */
 const overview = queryOptions({
   queryKey: ["overview"],
   queryFn: () => monitor.getOverview({}, { timeoutMs: 5 * SECOND }),
@@ -48,7 +47,7 @@ export function useOverview<T>(select: (overview: GetOverviewResponse) => T): T 
   return useQuery({ ...overview, select }).data;
 }
 
-/** The installation's time, which on the replay clock is not the browser's. */
+/** The installation's time, which may differ from the browser's. NaN until it has loaded. */
 export function useNow(): number {
   return useOverview((it) => Number(it.nowMs)) ?? NaN;
 }

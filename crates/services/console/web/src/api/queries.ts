@@ -47,7 +47,6 @@ export type ReadPage<T> = (page: PageRequest, signal?: AbortSignal) => Promise<L
 /** The query of a list that is fetched page by page. Its data is all the items so far. */
 export type Paged<T> = UseInfiniteQueryResult<T[]>;
 
-/** The items of all the fetched pages, in one list. */
 function flatten<T>({ pages }: InfiniteData<ListPage<T>>): T[] {
   return pages.flatMap((page) => page.items);
 }

@@ -82,6 +82,7 @@ function tokenOf({ id_token, access_token }: User): string | undefined {
   return !hasRoles(id_token) && hasRoles(access_token) ? access_token : id_token;
 }
 
+/** The token to send with a call. Renews it first if it is about to expire. */
 export async function currentToken(): Promise<string | undefined> {
   const user = await userManager?.getUser();
   if (!user) return sessionStorage.getItem(TOKEN_STORAGE_KEY) ?? undefined;

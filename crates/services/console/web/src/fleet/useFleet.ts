@@ -10,7 +10,7 @@ import { compareNames, SECOND } from "@/text";
 export interface Fleet {
   /** The entities by name, in sorted order. */
   entities: Map<string, Entity>;
-  /** For each entity that has alarms: their number, and the worst one's level and rule. */
+  /** For each entity with firing alarms: their number, and the worst one's level and rule. */
   alarmSummaries: Map<string, Trouble>;
   isLoading: boolean;
   isTruncated: boolean;

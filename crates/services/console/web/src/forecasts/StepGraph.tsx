@@ -9,9 +9,8 @@ import type { Edge } from "@/gen/portent/forecast/v1/scorecard_pb";
 import { number, percent } from "@/text";
 import { Empty } from "@/ui/states";
 
-const [WIDTH, ROW, BOX_WIDTH, BOX_HEIGHT] = [600, 40, 150, 28];
+const [WIDTH, ROW_HEIGHT, BOX_WIDTH, BOX_HEIGHT] = [600, 40, 150, 28];
 const [LEFT, MIDDLE, RIGHT] = [1, (WIDTH - BOX_WIDTH) / 2, WIDTH - BOX_WIDTH - 1];
-/** The most sets of steps that the graph shows. */
 const MAX_EDGES = 32;
 
 /**
@@ -22,7 +21,7 @@ export function StepGraph({ rule, edges: all }: { rule: string; edges: Edge[] })
   const edges = all.slice(0, MAX_EDGES);
   if (edges.length === 0) return <Empty title="No steps have been counted" />;
   const steps = [...new Set(edges.flatMap((edge) => edge.steps))];
-  const height = ROW * Math.max(steps.length, edges.length, 3);
+  const height = ROW_HEIGHT * Math.max(steps.length, edges.length, 3);
   const y = (index: number, count: number): number => ((index + 0.5) * height) / count;
   const counts = (edge: Edge): string =>
     `${number(edge.fires)} of ${number(edge.frequency)} · ${percent(edge.probability)}`;

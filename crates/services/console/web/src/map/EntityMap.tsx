@@ -84,12 +84,12 @@ function createMap(element: HTMLElement, tiles: string): MapState {
 
   const layer = new MarkerLayer(map, !tiles);
   map.on("mousemove", ({ containerPoint }) => {
-    const marker = layer.at(containerPoint);
+    const marker = layer.markerAt(containerPoint);
     element.title = marker?.name ?? "";
     element.style.cursor = marker ? "pointer" : "";
   });
   map.on("click", ({ containerPoint }) => {
-    const marker = layer.at(containerPoint);
+    const marker = layer.markerAt(containerPoint);
     if (marker) navigate("entity", { name: marker.name });
   });
   return { map, layer };

@@ -40,7 +40,7 @@ export class MarkerLayer {
   }
 
   /** The marker under the pointer. A marker with an alarm wins over nearby markers without. */
-  at(pointer: L.Point): Marker | undefined {
+  markerAt(pointer: L.Point): Marker | undefined {
     let [nearest, least]: [Marker | undefined, number] = [undefined, HIT_RADIUS];
     for (const { marker, point } of this.shown) {
       const distance = point.distanceTo(pointer) - (marker.level === undefined ? 0 : BADGE_RADIUS);

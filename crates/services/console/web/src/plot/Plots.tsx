@@ -47,7 +47,7 @@ export function Plots(props: PlotsProps): ReactNode {
   const whole = extent(recording, now);
   const span = typeof view === "number" ? lastOf(whole, view) : view;
   const [middle, width] = [(span.from + span.to) / 2, span.to - span.from];
-  const move = (label: string, sign: string, shift: number, zoom: number): ReactNode => {
+  const moveButton = (label: string, sign: string, shift: number, zoom: number): ReactNode => {
     const [centre, half] = [middle + shift * width, Math.max((width * zoom) / 2, 5)];
     const next = { from: centre - half, to: centre + half };
     const isUseful = zoom > 1 ? width < whole.to - whole.from : overlap(next, whole);
@@ -77,10 +77,10 @@ export function Plots(props: PlotsProps): ReactNode {
           ))}
         </div>
         <div className="button-group" role="group" aria-label="Move in time">
-          {move("Earlier", "←", -0.5, 1)}
-          {move("Zoom out", "−", 0, 2)}
-          {move("Zoom in", "+", 0, 0.5)}
-          {move("Later", "→", 0.5, 1)}
+          {moveButton("Earlier", "←", -0.5, 1)}
+          {moveButton("Zoom out", "−", 0, 2)}
+          {moveButton("Zoom in", "+", 0, 0.5)}
+          {moveButton("Later", "→", 0.5, 1)}
         </div>
         {now !== undefined && (
           <span className="muted">

@@ -3,12 +3,12 @@
 import type { Series } from "@/gen/portent/console/v1/monitor_pb";
 
 /** A map key for an event type and sensor. The tracks of all their fields share this key. */
-export function sourceKey({ type, sensor }: { type: string; sensor: string }): string {
+export function sensorKey({ type, sensor }: { type: string; sensor: string }): string {
   return JSON.stringify([type, sensor]);
 }
 
 export function trackKey(series: { type: string; sensor: string; field: string }): string {
-  return sourceKey(series) + series.field;
+  return sensorKey(series) + series.field;
 }
 
 /** One field's time series. Appending is amortized O(1); the points are sorted when read. */
@@ -30,7 +30,7 @@ export class Track {
 
   add({ timesMs, values }: Pick<Series, "timesMs" | "values">): void {
     const length = this.length + timesMs.length;
-    if (length > this.times.length) this.move(0, Math.ceil(length * 1.5));
+    if (length > this.times.length) this.reallocate(0, Math.ceil(length * 1.5));
     this.times.set(timesMs, this.length);
     this.values.set(values, this.length);
     this.length = length;
@@ -53,10 +53,11 @@ export class Track {
 
   dropOlderHalf(): void {
     this.sort();
-    this.move(this.length >> 1, this.length - (this.length >> 1));
+    this.reallocate(this.length >> 1, this.length - (this.length >> 1));
   }
 
-  private move(from: number, capacity: number): void {
+  /** Moves the points to new arrays, dropping those before the index `from`. */
+  private reallocate(from: number, capacity: number): void {
     const copy = (old: Float64Array): Float64Array<ArrayBuffer> => {
       const array = new Float64Array(capacity);
       array.set(old.subarray(from, this.length));

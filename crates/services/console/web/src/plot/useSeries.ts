@@ -8,12 +8,12 @@ import type { Latest, ReadSeriesResponse } from "@/gen/portent/console/v1/monito
 import { compareNames, SECOND, valueText } from "@/text";
 import { useIsVisible } from "@/ui/hooks";
 
-import { sourceKey, Track, trackKey } from "./Track";
+import { sensorKey, Track, trackKey } from "./Track";
 
 /** One entity's events as loaded so far, with a track for each numeric field. */
 export interface Recording {
   tracks: Track[];
-  /** The latest event of each type and sensor, by `sourceKey`. */
+  /** The latest event of each type and sensor, by `sensorKey`. */
   latest: Map<string, Latest>;
   isCaughtUp: boolean;
   cursor: bigint;
@@ -38,7 +38,7 @@ const EMPTY_RECORDING: Recording = {
 };
 
 /** The result of `useSeries`: what has been loaded so far, and the stream's error, if any. */
-interface Series {
+interface SeriesQuery {
   data: Recording | undefined;
   error: unknown;
 }
@@ -47,8 +47,8 @@ interface Series {
  * Streams an entity's live events, or reads them from a data set. To switch to another entity,
  * remount the calling component with a new React key.
  */
-export function useSeries(entity: string | undefined, dataset?: string): Series {
-  const [series, setSeries] = useState<Series>({ data: undefined, error: null });
+export function useSeries(entity: string | undefined, dataset?: string): SeriesQuery {
+  const [series, setSeries] = useState<SeriesQuery>({ data: undefined, error: null });
   // Close a live stream while the tab is hidden: a browser allows only six connections to a host,
   // across all its tabs.
   const isWanted = useIsVisible() || dataset !== undefined;
@@ -67,7 +67,7 @@ async function follow(
   request: { entity?: string; dataset?: string },
   read: { current: Recording },
   done: AbortSignal,
-  update: (change: (series: Series) => Series) => void,
+  update: (change: (series: SeriesQuery) => SeriesQuery) => void,
 ): Promise<void> {
   while (!done.aborted) {
     const silence = new AbortController();
@@ -99,17 +99,17 @@ async function follow(
   }
 }
 
-/** Adds a response's points and latest events to a recording, and removes the voided ones. */
+/** Applies a response's points, latest events and voided events, and enforces `MAX_POINTS`. */
 function extend(old: Recording, response: ReadSeriesResponse): Recording {
   const tracks = new Map(old.tracks.map((track) => [track.key, track]));
   const latest = new Map(old.latest);
   for (const event of response.voided) {
-    const source = sourceKey(event);
+    const key = sensorKey(event);
     for (const track of old.tracks) {
-      if (sourceKey(track) === source) track.remove(Number(event.timeMs));
+      if (sensorKey(track) === key) track.remove(Number(event.timeMs));
       if (track.length === 0) tracks.delete(track.key);
     }
-    if (latest.get(source)?.timeMs === event.timeMs) latest.delete(source);
+    if (latest.get(key)?.timeMs === event.timeMs) latest.delete(key);
   }
   for (const series of response.series) {
     const track = tracks.get(trackKey(series)) ?? new Track(series);
@@ -121,8 +121,8 @@ function extend(old: Recording, response: ReadSeriesResponse): Recording {
     all.forEach((track) => track.dropOlderHalf());
   }
   for (const event of response.latest) {
-    const known = latest.get(sourceKey(event));
-    if (!known || known.timeMs <= event.timeMs) latest.set(sourceKey(event), event);
+    const known = latest.get(sensorKey(event));
+    if (!known || known.timeMs <= event.timeMs) latest.set(sensorKey(event), event);
   }
   return {
     tracks: all,
@@ -145,8 +145,8 @@ export function fieldOf(
 
 /** A title such as `fuel · value (l)`, with the catalog's name for the sensor if it has one. */
 export function trackTitle(track: Track, { latest }: Recording): string {
-  const event = latest.get(sourceKey(track));
-  const source = fieldOf(event, "sensor") ?? (track.sensor || track.type);
+  const event = latest.get(sensorKey(track));
+  const name = fieldOf(event, "sensor") ?? (track.sensor || track.type);
   const unit = track.field === "value" ? fieldOf(event, "unit") : undefined;
-  return [source, track.field].filter(Boolean).join(" · ") + (unit ? ` (${unit})` : "");
+  return [name, track.field].filter(Boolean).join(" · ") + (unit ? ` (${unit})` : "");
 }

@@ -42,7 +42,7 @@ export function LateEvents(): ReactNode {
 
 function DelayStats({ all }: { all: Timeliness }): ReactNode {
   const total = all.eventsByDelay.reduce((sum, count) => sum + Number(count), 0);
-  const share = (count = 0n): string =>
+  const countText = (count = 0n): string =>
     count > 0n ? `${number(count)} (${percent(Number(count) / total)})` : "0";
   const longestWait = (
     <>
@@ -57,7 +57,7 @@ function DelayStats({ all }: { all: Timeliness }): ReactNode {
         rows={[all.eventsByDelay]}
         columns={DELAYS.map((title, at): Column<bigint[]> => [
           title,
-          (counts) => share(counts[at]),
+          (counts) => countText(counts[at]),
           "number",
         ])}
       />

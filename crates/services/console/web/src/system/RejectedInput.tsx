@@ -10,8 +10,7 @@ import { EntityLink, Panel } from "@/ui/layout";
 import { Empty, Loaded, ShowOlderButton } from "@/ui/states";
 import { Table } from "@/ui/Table";
 
-/** How much of a dead letter's payload the table shows. */
-const SHOWN_BYTES = 300;
+const SHOWN_PAYLOAD_BYTES = 300;
 
 export function UnknownDevices(): ReactNode {
   const list = usePaged(["unknown-devices"], async (page, signal) => {
@@ -69,6 +68,6 @@ export function DeadLetters(): ReactNode {
 }
 
 function payloadStart({ payload }: DeadLetter): string {
-  const start = new TextDecoder().decode(payload.subarray(0, SHOWN_BYTES));
-  return payload.length > SHOWN_BYTES ? `${start}…` : start;
+  const start = new TextDecoder().decode(payload.subarray(0, SHOWN_PAYLOAD_BYTES));
+  return payload.length > SHOWN_PAYLOAD_BYTES ? `${start}…` : start;
 }

@@ -42,7 +42,7 @@ export function JobView({ number }: { number: bigint }): ReactNode {
       {({ job, result }) =>
         job && (
           <>
-            <Progress job={job} />
+            <JobStatus job={job} />
             {result && <JobOutcome job={job} result={result} />}
           </>
         )
@@ -51,7 +51,7 @@ export function JobView({ number }: { number: bigint }): ReactNode {
   );
 }
 
-function Progress({ job }: { job: Job }): ReactNode {
+function JobStatus({ job }: { job: Job }): ReactNode {
   const { number, spec, state, evaluationsDone, evaluationsTotal, improvements, error } = job;
   const cancel = !hasEnded(job) && (
     <div className="tools">

@@ -19,7 +19,6 @@ export function useIsDark(): boolean {
   return useSyncExternalStore(onSchemeChange, () => DARK_SCHEME.matches);
 }
 
-/** Whether the browser tab is visible. */
 export function useIsVisible(): boolean {
   return useSyncExternalStore(onVisibilityChange, () => !document.hidden);
 }

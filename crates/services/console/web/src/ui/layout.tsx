@@ -55,7 +55,6 @@ interface SidebarLinkProps {
   children: ReactNode;
 }
 
-/** A link in a page's sidebar. */
 export function SidebarLink({ to, isChosen, title, children }: SidebarLinkProps): ReactNode {
   return (
     <a className="sidebar-link" href={to} aria-current={isChosen}>

@@ -153,7 +153,6 @@ fn socket_options() -> NetworkOptions {
     network
 }
 
-/// The TLS transport that the flags describe.
 fn tls(args: &MqttArgs, health: &Health) -> Result<Transport> {
     let files = args.mqtt_cert.as_ref().zip(args.mqtt_key.as_ref());
     let identity = files.map(|(chain, key)| TlsIdentity::watch(chain, key, health)).transpose()?;

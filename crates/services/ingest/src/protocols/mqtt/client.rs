@@ -13,7 +13,7 @@ pub(super) const MESSAGES_IN_FLIGHT: u16 = 4_096;
 /// the event loop never blocks on a full channel, and keeps sending keep-alive pings.
 pub(super) const QUEUE_LENGTH: usize = 2 * MESSAGES_IN_FLIGHT as usize;
 
-/// The sending half of a connection. It queues packets, which [`Events`] then sends to the broker.
+/// The sending half of a connection. It queues packets, which the [`EventLoop`] then sends.
 pub(super) enum Client {
     V5(v5::AsyncClient),
     V3(v3::AsyncClient),
@@ -33,13 +33,17 @@ pub(super) enum Event {
 }
 
 impl Client {
-    /// Subscribes with QoS 1. With `marks_retained`, a new message that is published as retained
-    /// keeps its retain flag.
-    pub(super) async fn subscribe(&self, filter: &str, marks_retained: bool) -> anyhow::Result<()> {
+    /// Subscribes with QoS 1. With `keeps_retain_flag` and MQTT 5, a new message that is published
+    /// as retained keeps that flag.
+    pub(super) async fn subscribe(
+        &self,
+        filter: &str,
+        keeps_retain_flag: bool,
+    ) -> anyhow::Result<()> {
         match self {
             Self::V5(client) => {
                 let subscription = Filter {
-                    preserve_retain: marks_retained,
+                    preserve_retain: keeps_retain_flag,
                     retain_forward_rule: RetainForwardRule::Never,
                     ..Filter::new(filter, QoS::AtLeastOnce)
                 };
@@ -74,7 +78,6 @@ impl Client {
         }
     }
 
-    /// The MQTT version in use.
     pub(super) fn version(&self) -> &'static str {
         match self {
             Self::V5(_) => "5",

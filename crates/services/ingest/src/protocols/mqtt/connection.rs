@@ -164,8 +164,8 @@ async fn queue_messages(
     }
 }
 
-/// Decodes a message into the batch. Moves the topic, payload and properties out of `message`,
-/// leaving only what is needed to acknowledge it.
+/// Decodes a message into the batch, unless it has the retain flag. Moves the topic, payload and
+/// properties out of `message`, leaving only what is needed to acknowledge it.
 fn read(decoder: &mut Decoder, message: &mut Publish, batch: &mut IngestBatch) {
     let topic = std::mem::take(&mut message.topic);
     let payload = std::mem::take(&mut message.payload);

@@ -65,8 +65,8 @@ impl Session {
         }
     }
 
-    /// Every filter that the session has ever subscribed to. These are stored because a session
-    /// outlives a configuration, and a broker cannot list them.
+    /// Every filter that the session has ever subscribed to, and the entry that stores them. They
+    /// are stored because a session outlives a configuration, and a broker cannot list them.
     async fn known_subscriptions(&self) -> anyhow::Result<(KvEntry, BTreeSet<String>)> {
         let read = async |version: u8| {
             let key = format!("mqtt-filters.v{version}.{}", self.number);
@@ -97,8 +97,8 @@ impl Session {
         self.number == 0 || self.mqtt.is_shared && self.is_lowest() && !is_leaving
     }
 
-    /// Raises the health condition that the broker cannot be read, or with `None` clears it. Does
-    /// nothing unless this is the replica's lowest-numbered session.
+    /// Raises the health condition that the broker cannot be read, or with `None` clears it. Either
+    /// way, marks MQTT as ready. Does nothing unless this is the replica's lowest-numbered session.
     pub(super) fn report(&self, error: Option<String>) {
         if !self.is_lowest() {
             return;
