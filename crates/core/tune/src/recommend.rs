@@ -18,6 +18,7 @@ const PRUNING_SLACK: f64 = 0.005;
 const BISECTIONS: usize = 6;
 
 /// Returns the recommended point: `best` after pruning, with each value centred in its plateau.
+/// Arrays of `pattern_distance` first become their mean shapes, unless that scores lower.
 pub(crate) fn recommend(problem: &Problem, shapes: &[Shape], best: &Trial) -> Vec<f64> {
     let mut trial = with_mean_shapes(problem, shapes, best).unwrap_or_else(|| best.clone());
     // Do not prune a rule with a perfect score: switching conditions off could only add mistakes.

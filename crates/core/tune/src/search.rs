@@ -19,18 +19,16 @@ use crate::problem::Problem;
 use crate::shape::Shape;
 use crate::space::Dimension;
 
-/// A new point is dropped if it is this far below the best score after sweeping two thresholds.
+/// Sweeping a new point stops if it is this far below the best score after two thresholds.
 const ABANDON_MARGIN: f64 = 0.05;
 
-/// One evaluated point.
 #[derive(Clone)]
 pub(crate) struct Trial {
     pub(crate) point: Vec<f64>,
     pub(crate) score: f64,
 }
 
-/// The state of a search in progress.
-struct Search<'p> {
+struct HarmonySearch<'p> {
     problem: &'p Problem<'p>,
     /// The mean labelled window of each `pattern_distance` array, used for the first points.
     shapes: &'p [Shape],
@@ -54,17 +52,23 @@ pub(crate) fn search(
 ) -> Result<Vec<Trial>, Error> {
     let is_textbook = options.method == Method::Harmony;
     let memory_size = if is_textbook || problem.swept.is_empty() { 10 } else { 5 };
-    let mut search =
-        Search { problem, shapes, is_textbook, memory: Vec::new(), memory_size, remaining: 1.0 };
+    let mut search = HarmonySearch {
+        problem,
+        shapes,
+        is_textbook,
+        memory: Vec::new(),
+        memory_size,
+        remaining: 1.0,
+    };
     let generation = (options.evaluations / 125).clamp(2, 16);
     let mut rng = Rng::with_seed(options.seed);
     let mut trials = Vec::new();
     while trials.len() < options.evaluations {
         search.remaining = 1.0 - trials.len() as f64 / options.evaluations as f64;
         let seeds: Vec<u64> = (0..generation).map(|_| rng.u64(..)).collect();
-        for steps in try_in_parallel(&search, &seeds, options.threads) {
+        for new_trials in try_in_parallel(&search, &seeds, options.threads) {
             let left = options.evaluations - trials.len();
-            trials.extend(steps.into_iter().take(left));
+            trials.extend(new_trials.into_iter().take(left));
             search.remember(&trials[trials.len() - 1]);
         }
         if on_progress(trials.len(), search.memory[0].score).is_break() {
@@ -81,7 +85,7 @@ pub(crate) fn best(trials: &[Trial]) -> &Trial {
 }
 
 /// Tries a new point for each seed, on several threads. The results are in the seeds' order.
-fn try_in_parallel(search: &Search, seeds: &[u64], threads: usize) -> Vec<Vec<Trial>> {
+fn try_in_parallel(search: &HarmonySearch, seeds: &[u64], threads: usize) -> Vec<Vec<Trial>> {
     let results: Vec<OnceLock<_>> = seeds.iter().map(|_| OnceLock::new()).collect();
     let next = AtomicUsize::new(0);
     let take_jobs = || {
@@ -101,7 +105,7 @@ fn try_in_parallel(search: &Search, seeds: &[u64], threads: usize) -> Vec<Vec<Tr
     results.into_iter().filter_map(OnceLock::into_inner).collect()
 }
 
-impl Search<'_> {
+impl HarmonySearch<'_> {
     /// Adds a trial to the memory, if it is among the best.
     fn remember(&mut self, trial: &Trial) {
         // Skip a trial whose score is already in the memory: it nearly always gives the same
@@ -119,33 +123,33 @@ impl Search<'_> {
         let rng = &mut Rng::with_seed(seed);
         let point =
             if self.is_textbook { self.improvise_textbook(rng) } else { self.improvise(rng) };
-        let mut steps = Vec::new();
+        let mut trials = Vec::new();
         if !self.is_textbook {
-            self.sweep_all(point.clone(), rng, &mut steps);
+            self.sweep_all(point.clone(), rng, &mut trials);
         }
-        if steps.is_empty() {
-            steps.push(Trial { score: self.problem.score(&point), point });
+        if trials.is_empty() {
+            trials.push(Trial { score: self.problem.score(&point), point });
         }
-        steps
+        trials
     }
 
     /// Moves each threshold in turn to its best value, and makes a second pass if the first beats
-    /// the best score so far. Appends a trial to `steps` after each move. Returns `None` if the
+    /// the best score so far. Appends a trial to `trials` after each move. Returns `None` if the
     /// point is abandoned.
-    fn sweep_all(&self, mut point: Vec<f64>, rng: &mut Rng, steps: &mut Vec<Trial>) -> Option<()> {
+    fn sweep_all(&self, mut point: Vec<f64>, rng: &mut Rng, trials: &mut Vec<Trial>) -> Option<()> {
         let mut order = self.problem.swept.clone();
         let best_score = self.memory.first().map_or(f64::INFINITY, |best| best.score);
         for _ in 0..order.len().min(2) {
             rng.shuffle(&mut order);
             for &dimension in &order {
                 let score = sweep_to_best(self.problem, &mut point, dimension, rng)?;
-                steps.push(Trial { point: point.clone(), score });
-                if self.is_memory_full() && steps.len() == 2 && score < best_score - ABANDON_MARGIN
+                trials.push(Trial { point: point.clone(), score });
+                if self.is_memory_full() && trials.len() == 2 && score < best_score - ABANDON_MARGIN
                 {
                     return None;
                 }
             }
-            if steps.last()?.score <= best_score {
+            if trials.last()?.score <= best_score {
                 break;
             }
         }
@@ -235,7 +239,6 @@ impl Search<'_> {
         !self.problem.swept.contains(&at) && range.low > 0.0 && range.high >= 8.0 * range.low
     }
 
-    /// A random value from the whole range of the dimension `at`.
     fn draw(&self, at: usize, rng: &mut Rng) -> f64 {
         let range = self.problem.space.dimensions[at];
         if self.is_log_scale(at) {

@@ -22,7 +22,6 @@ pub(crate) struct Space {
     pub(crate) dimensions: Vec<Dimension>,
 }
 
-/// A variable that is tuned.
 pub(crate) struct TunedVariable {
     pub(crate) name: String,
     /// The variable's index among all the program's variables.

@@ -92,8 +92,8 @@ impl<'a> Target<'a> {
     }
 }
 
-/// Reduces a program to the named rules and the rules that feed them. Only the named rules still
-/// report their matches.
+/// Reduces a program to the named rules and the rules that feed them, without their source text.
+/// Only the named rules still report their matches.
 pub(crate) fn isolate(names: &[String], mut program: Program) -> Program {
     let rules = program.rules_mut();
     rules.iter_mut().for_each(|rule| rule.reports &= names.contains(&rule.name));
@@ -109,8 +109,8 @@ pub(crate) fn isolate(names: &[String], mut program: Program) -> Program {
     }
     let mut needed = needed.into_iter();
     rules.retain(|_| needed.next() == Some(true));
-    // Clear the source text. It contains the thresholds' values, so otherwise equal plans would
-    // have different fingerprints.
+    // The text contains the thresholds' values, which would give equal plans different
+    // fingerprints.
     rules.iter_mut().for_each(|rule| rule.text = Default::default());
     program
 }
@@ -136,7 +136,6 @@ pub(crate) fn reports_once(program: &Program) -> bool {
         })
 }
 
-/// The distinct kinds among the labels.
 fn kinds(labels: &Labels) -> Vec<&str> {
     let mut kinds: Vec<&str> = labels.items.iter().filter_map(|l| l.kind.as_deref()).collect();
     kinds.sort_by_cached_key(|kind| name_letters(kind).collect::<String>());

@@ -53,7 +53,7 @@ pub(crate) struct ResolvedLabel<'a> {
     pub(crate) entity: Option<u32>,
 }
 
-/// A match of a scored rule.
+/// A match of a scored rule. Scoring counts each match as one alarm.
 #[derive(Clone, Copy)]
 pub(crate) struct Alarm {
     pub(crate) time_ms: i64,
@@ -94,7 +94,6 @@ impl<'a> Timeline<'a> {
         Ok(timeline)
     }
 
-    /// Indexes all of the history's events.
     pub(crate) fn whole(target: &Target, history: History<'a>) -> Result<Self> {
         Self::new(target, history, 0..history.events.len())
     }
@@ -222,7 +221,8 @@ impl<'a> Timeline<'a> {
         alarms
     }
 
-    /// Runs the engine from an empty state, and passes on each match with its columns.
+    /// Runs the engine from an empty state, and passes on each match with its columns. An eviction
+    /// or a fault sets [`Self::was_limited`].
     pub(crate) fn run(&self, isolated: &Program, on_match: impl FnMut(Alarm, &[Value])) {
         self.run_while(|| true, isolated, on_match);
     }

@@ -92,7 +92,6 @@ pub struct Progress {
     pub best_score: Option<f64>,
 }
 
-/// The result of one search.
 struct SearchResult {
     recommended: Parameters,
     /// The values with the highest training score.
@@ -217,6 +216,8 @@ fn split<'a>(target: &Target, history: History<'a>, whole: &Timeline) -> Option<
     Some((from, [part(0..cut)?, part(cut..history.events.len())?]))
 }
 
+/// Searches, and chooses the values to recommend. Except with `Method::PaperShape`, those are the
+/// present values if nothing found scores as well.
 fn run_search(
     problem: &Problem,
     options: &TuneOptions,
@@ -250,7 +251,6 @@ fn run_search(
     Ok(SearchResult { recommended, best, trials, keeps_present })
 }
 
-/// Collects the warnings for the user about a finished tuning.
 fn warnings(tuning: &Tuning, problem: &Problem, keeps_present: bool) -> Vec<String> {
     let mut warnings = tuning.train.warnings.clone();
     let of_test = tuning.test.iter().flat_map(|test| &test.warnings);

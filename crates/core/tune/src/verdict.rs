@@ -6,7 +6,7 @@ use crate::timeline::ResolvedLabel;
 
 /// The fraction of the labels that is hidden from the search, and used to test its result.
 const HELD_OUT: f64 = 0.3;
-/// Scores that differ by less than this give [`Verdict::Same`].
+/// Scores that differ by no more than this give [`TuningVerdict::Same`].
 const SAME_WITHIN: f64 = 0.005;
 
 /// Whether the tuned rule scores better than the original (`present`) rule on the test events.

@@ -49,18 +49,18 @@ pub struct Caller {
     pub(crate) name: Option<Arc<str>>,
     pub(crate) role: Role,
     /// The entities whose readings the caller may send. `None` for any.
-    pub(crate) entities: Option<Arc<Entities>>,
+    pub(crate) entities: Option<Arc<AllowedEntities>>,
 }
 
 /// Entity names and prefixes (`north-*`). The names are sorted for binary search, as a gateway's
 /// token may list thousands.
 #[derive(Debug, Default, PartialEq, Eq)]
-pub(crate) struct Entities {
+pub(crate) struct AllowedEntities {
     names: Vec<String>,
     prefixes: Vec<String>,
 }
 
-impl FromIterator<String> for Entities {
+impl FromIterator<String> for AllowedEntities {
     fn from_iter<I: IntoIterator<Item = String>>(patterns: I) -> Self {
         let mut entities = Self::default();
         for pattern in patterns {
@@ -99,7 +99,9 @@ impl Caller {
         &self,
         mut entities: impl Iterator<Item = &'a str>,
     ) -> Result<(), Denial> {
-        let Some(Entities { names, prefixes }) = self.entities.as_deref() else { return Ok(()) };
+        let Some(AllowedEntities { names, prefixes }) = self.entities.as_deref() else {
+            return Ok(());
+        };
         let is_foreign = |entity: &&str| {
             names.binary_search_by_key(entity, String::as_str).is_err()
                 && !prefixes.iter().any(|prefix| entity.starts_with(prefix))
@@ -194,7 +196,7 @@ mod tests {
 
     #[test]
     fn an_allowed_entity_is_matched_by_its_full_name_or_by_a_prefix() {
-        let entities = Entities::from_iter(["T2", "north-*", "T1"].map(String::from));
+        let entities = AllowedEntities::from_iter(["T2", "north-*", "T1"].map(String::from));
         let caller = Caller { entities: Some(Arc::new(entities)), ..Caller::ANYONE };
         let may = |entity| caller.authorize_entities(["T1", entity].into_iter()).is_ok();
         assert_eq!(["T2", "north-", "north-7"].map(may), [true; 3]);

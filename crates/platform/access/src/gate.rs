@@ -89,8 +89,8 @@ impl AccessGate {
         Ok(Self { tls, policy: policy.transpose()?, allow_unauthenticated, health: health.clone() })
     }
 
-    /// Opens the listener of the flag `--NAME-listen`, or `--listen` if `name` is empty. Logs the
-    /// bound address, which shows the port chosen for port 0.
+    /// Opens the listener of the flag `--NAME-listen` (`--listen` if `name` is empty), and logs its
+    /// address. A non-loopback address needs `--access` or `--allow-unauthenticated`.
     pub async fn listen(&self, name: &str, address: SocketAddr) -> anyhow::Result<Listener> {
         let is_exposed = !address.ip().to_canonical().is_loopback();
         ensure!(

@@ -41,13 +41,13 @@ pub struct Listener {
 
 type IoPoll<T> = Poll<io::Result<T>>;
 
-/// A byte stream to a client: plain TCP, or TLS over it.
-trait Transport: AsyncRead + AsyncWrite + Send {}
-impl<T: AsyncRead + AsyncWrite + Send> Transport for T {}
+/// Plain TCP, or TLS over it.
+trait ByteStream: AsyncRead + AsyncWrite + Send {}
+impl<T: AsyncRead + AsyncWrite + Send> ByteStream for T {}
 
 /// One client's connection.
 pub struct Connection {
-    transport: Pin<Box<dyn Transport>>,
+    stream: Pin<Box<dyn ByteStream>>,
     _permit: Permit,
 }
 
@@ -107,14 +107,14 @@ impl Listener {
             _ = stream.set_nodelay(true);
             _ = SockRef::from(&stream).set_tcp_keepalive(&KEEP_ALIVE);
             let Some(tls) = &self.tls else {
-                return (Connection { transport: Box::pin(stream), _permit }, peer);
+                return (Connection { stream: Box::pin(stream), _permit }, peer);
             };
             let handshake = tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.accept(stream));
             self.handshakes.spawn(async move {
                 let secured = handshake.await.unwrap_or_else(|late| Err(late.into()));
                 let failed = |error: &_| tracing::debug!(%peer, "a TLS handshake failed: {error}");
-                let transport = Box::pin(secured.inspect_err(failed).ok()?);
-                Some((Connection { transport, _permit }, peer))
+                let stream = Box::pin(secured.inspect_err(failed).ok()?);
+                Some((Connection { stream, _permit }, peer))
             });
         }
     }
@@ -146,13 +146,13 @@ impl tonic::transport::server::Connected for Connection {
 
 impl AsyncRead for Connection {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context, buffer: &mut ReadBuf) -> IoPoll<()> {
-        self.transport.as_mut().poll_read(cx, buffer)
+        self.stream.as_mut().poll_read(cx, buffer)
     }
 }
 
 impl AsyncWrite for Connection {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context, bytes: &[u8]) -> IoPoll<usize> {
-        self.transport.as_mut().poll_write(cx, bytes)
+        self.stream.as_mut().poll_write(cx, bytes)
     }
 
     fn poll_write_vectored(
@@ -160,19 +160,19 @@ impl AsyncWrite for Connection {
         cx: &mut Context,
         slices: &[IoSlice],
     ) -> IoPoll<usize> {
-        self.transport.as_mut().poll_write_vectored(cx, slices)
+        self.stream.as_mut().poll_write_vectored(cx, slices)
     }
 
     fn is_write_vectored(&self) -> bool {
-        self.transport.is_write_vectored()
+        self.stream.is_write_vectored()
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context) -> IoPoll<()> {
-        self.transport.as_mut().poll_flush(cx)
+        self.stream.as_mut().poll_flush(cx)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context) -> IoPoll<()> {
-        self.transport.as_mut().poll_shutdown(cx)
+        self.stream.as_mut().poll_shutdown(cx)
     }
 }
 

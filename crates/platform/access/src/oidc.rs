@@ -114,7 +114,6 @@ fn parse_trusted_url(url: &str) -> anyhow::Result<Url> {
     Url::parse(url).ok().filter(is_safe).context("the provider's address must start with https://")
 }
 
-/// Fetches a JSON document from the provider.
 async fn fetch<T: DeserializeOwned>(url: &str) -> anyhow::Result<T> {
     let url = parse_trusted_url(url)?;
     let client = portent_runtime::http_client(&url).timeout(FETCH_TIMEOUT).build()?;
@@ -133,8 +132,8 @@ fn claim<'a>(claims: &'a Value, name: &str) -> Option<&'a Value> {
     claims.get(name).or_else(|| name.split('.').try_fold(claims, |value, key| value.get(key)))
 }
 
-/// A claim's values. A claim may hold a single value in place of a list.
-fn list(claim: Option<&Value>) -> &[Value] {
+/// A claim may hold a single value in place of a list.
+fn claim_values(claim: Option<&Value>) -> &[Value] {
     match claim {
         Some(Value::Array(values)) => values,
         one => one.map_or(&[], std::slice::from_ref),
@@ -152,7 +151,7 @@ impl Settings {
     /// (audience).
     fn is_audience_of(&self, claims: &Value) -> bool {
         let is_ours = |audience: &Value| self.audiences.iter().any(|own| audience == own);
-        list(claims.get("aud")).iter().any(is_ours)
+        claim_values(claims.get("aud")).iter().any(is_ours)
             || claims["typ"] == "Bearer" && claims["azp"] == self.client_id
     }
 }
@@ -225,7 +224,7 @@ impl Provider {
         let name = claim(name_claim.as_deref().unwrap_or("email")).and_then(Value::as_str);
         let name = name.or(claims["sub"].as_str()).ok_or(NOT_VALID)?;
         let name = &name[..name.floor_char_boundary(MAX_NAME_BYTES)];
-        let groups = list(claim(roles_claim));
+        let groups = claim_values(claim(roles_claim));
         let is_member = |group: &String| group == "*" || groups.iter().any(|own| own == group);
         let role = self.roles.iter().rfind(|(_, granted)| granted.iter().any(is_member));
         let none = || {

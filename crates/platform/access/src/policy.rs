@@ -15,10 +15,9 @@ use crate::oidc::{self, Provider};
 const TOKEN_PREFIX: &str = "portent_";
 const MAX_TOKEN_NAME_BYTES: usize = 64;
 
-/// The contents of the access file, as written in TOML.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct File {
+struct AccessFile {
     version: u32,
     #[serde(default)]
     tokens: BTreeMap<String, Token>,
@@ -53,7 +52,7 @@ pub(crate) fn parse_role(text: &str) -> Result<Role> {
 
 impl AccessPolicy {
     pub(crate) fn parse([text]: [&str; 1]) -> Result<Self> {
-        let file: File = portent_runtime::parse_private_toml(text)?;
+        let file: AccessFile = portent_runtime::parse_private_toml(text)?;
         ensure!(file.version == 1, "it has version {}, and this release reads 1", file.version);
         let mut tokens = HashMap::new();
         for (name, token) in file.tokens {
@@ -107,7 +106,7 @@ pub fn add_token(text: &mut String, name: &str, role: Role, entities: &[String])
     if text.trim().is_empty() {
         "version = 1\n".clone_into(text);
     }
-    let file: File = portent_runtime::parse_private_toml(text)?;
+    let file: AccessFile = portent_runtime::parse_private_toml(text)?;
     ensure!(!file.tokens.contains_key(name), "there is a token {name:?}; remove its entry first");
     // A JSON string is also a valid TOML string.
     let name = serde_json::json!(name);

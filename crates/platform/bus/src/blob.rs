@@ -15,8 +15,8 @@ use crate::retry::retry_while_unavailable;
 /// The name of the stream that holds blobs. The caller creates the stream.
 pub const STREAM: &str = "blobs";
 
-/// The last token of the subject that holds a blob's [metadata](StoredBlob::label).
-const LABEL: &str = "label";
+/// The last token of the subject that holds a blob's [metadata](StoredBlob::attach_metadata).
+const METADATA_TOKEN: &str = "label";
 
 /// A blob that has been stored.
 pub struct StoredBlob {
@@ -93,10 +93,10 @@ pub async fn remove_newer(bus: &dyn Bus, group: &str, kept: Option<&str>) -> Bus
     Ok(())
 }
 
-/// The [metadata](StoredBlob::label) most recently attached to any blob of a group, if any.
-pub async fn last_label(bus: &dyn Bus, group: &str) -> BusResult<Option<Bytes>> {
-    let filter = format!("{STREAM}.{group}.*.*.{LABEL}");
-    Ok(retry_while_unavailable(|| bus.last(&filter)).await?.map(|label| label.payload))
+/// The latest [metadata](StoredBlob::attach_metadata) of any blob in a group, if there is any.
+pub async fn last_metadata(bus: &dyn Bus, group: &str) -> BusResult<Option<Bytes>> {
+    let filter = format!("{STREAM}.{group}.*.*.{METADATA_TOKEN}");
+    Ok(retry_while_unavailable(|| bus.last(&filter)).await?.map(|last| last.payload))
 }
 
 /// The group that a blob was stored under.
@@ -124,14 +124,14 @@ pub async fn remove_group(bus: &dyn Bus, name: &str) -> BusResult<()> {
 }
 
 impl StoredBlob {
-    /// Attaches metadata (a *label*) to the blob. The label is stored after the content in the same
-    /// stream, so a power loss never leaves a label without its content.
-    pub async fn label(&self, bus: &dyn Bus, label: Bytes) -> BusResult<()> {
-        let subject = format!("{STREAM}.{}.{LABEL}", self.name);
+    /// Sets the blob's metadata, which is stored after the content in the same stream, so a
+    /// power loss never leaves metadata without its content.
+    pub async fn attach_metadata(&self, bus: &dyn Bus, metadata: Bytes) -> BusResult<()> {
+        let subject = format!("{STREAM}.{}.{METADATA_TOKEN}", self.name);
         let headers = Headers::new();
         let append = || async {
             let after = bus.last(&subject).await?.map_or(0, |last| last.sequence);
-            match bus.append(&subject, after, &headers, label.clone()).await {
+            match bus.append(&subject, after, &headers, metadata.clone()).await {
                 Err(BusError::Conflict) => Err(BusError::Unavailable(format!("{subject} is busy"))),
                 stored => Ok((after, stored?)),
             }

@@ -119,7 +119,7 @@ impl Memory {
         Some(StreamSnapshot(self.log(stream).ok()?.borrow().clone()))
     }
 
-    /// Reverts streams to their snapshots, to simulate a power loss.
+    /// Simulates a power loss: reverts streams to their snapshots, and changes the incarnation.
     pub fn revert(&self, snapshots: impl IntoIterator<Item = StreamSnapshot>) {
         let reversions = self.restarts.fetch_add(1, Ordering::Relaxed) + 1;
         for StreamSnapshot(earlier) in snapshots {

@@ -28,9 +28,9 @@ impl BusClock {
         self.bus_time().map_or_else(now_ms, |it| it.bus_ms + it.at.elapsed().as_millis() as i64)
     }
 
-    /// Decides whether this machine's clock is wrong, from a message that NATS stored at
-    /// `stored_ms`. `own_ms` runs from sending that message to getting the answer, by this
-    /// machine's clock.
+    /// Switches to NATS's time if this machine's clock is wrong, and back if it is right. NATS
+    /// stored a message at `stored_ms`, and `own_ms` is that message's round trip by this machine's
+    /// clock.
     pub(crate) fn compare(&self, own_ms: RangeInclusive<i64>, stored_ms: i64) {
         let (sent_ms, answered_ms) = own_ms.into_inner();
         // Ignore a slow round trip, as it gives too imprecise a measurement.

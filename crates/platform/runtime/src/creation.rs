@@ -17,15 +17,14 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(2);
 /// All streams are verified once in this many checks, as some have no reader to notice their loss.
 const FULL_CHECK_EVERY: u64 = 15;
 
-/// Creates the streams that are missing. If NATS has no space for them all at the installation's
-/// first start, deletes the ones that were created.
+/// Creates the streams that are missing. If NATS refuses at the installation's first start, deletes
+/// the empty streams and tries once more. A second refusal deletes them again.
 pub(crate) async fn create_streams(bus: &dyn Bus, options: &PlatformOptions) -> BusResult<()> {
     let Err(refusal) = create_missing_streams(bus, options).await else { return Ok(()) };
     if bus.usage(STATE.name).await.is_ok_and(|usage| usage.last_sequence > 0) {
         return Err(refusal);
     }
-    // Delete the empty streams and try again: an earlier start may have created larger ones, which
-    // use up the account's storage.
+    // An earlier start may have created larger streams, which use up the account's storage.
     let second_try = match delete_unused_streams(bus).await {
         Ok(()) => create_missing_streams(bus, options).await,
         Err(_) => Err(refusal),
@@ -58,7 +57,7 @@ async fn delete_unused_streams(bus: &dyn Bus) -> BusResult<()> {
 }
 
 impl Platform {
-    /// Runs in the background. Recreates the streams and settings if NATS loses them, so that the
+    /// Recreates the streams and settings whenever NATS loses them, and reports that loss. The
     /// stages go on with their state in memory. Also repairs settings that another NATS client has
     /// overwritten.
     ///
@@ -81,9 +80,9 @@ impl Platform {
             let is_lost = self.setting(CREATION).await?.is_none_or(|stored| stored > creation);
             self.repair_settings(&creation, is_lost).await?;
             if is_lost {
-                let evidence =
+                let symptom =
                     "NATS has come back empty, without the rules, the catalog or any past";
-                self.report_loss("platform", evidence, self.possible_loss(STATE.name, 0)).await?;
+                self.report_loss("platform", symptom, self.possible_loss(STATE.name, 0)).await?;
             }
         }
         Ok(())

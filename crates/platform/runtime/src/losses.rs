@@ -31,12 +31,12 @@ impl Platform {
         Loss { stream: stream.to_owned(), from_ms, to_ms: self.clock().now_ms(), is_certain: false }
     }
 
-    /// Writes the dead letter for a loss. `source` names who noticed it, and `evidence` says how.
-    pub async fn report_loss(&self, source: &str, evidence: &str, loss: Loss) -> BusResult<()> {
+    /// Logs a loss and writes its dead letter. `source` names who noticed it; `symptom` says how.
+    pub async fn report_loss(&self, source: &str, symptom: &str, loss: Loss) -> BusResult<()> {
         let verb = if loss.is_certain { "is" } else { "may be" };
         let period = describe_loss_period(&loss);
         let reason =
-            format!("{evidence}, so what came of input that was acknowledged {period} {verb} lost");
+            format!("{symptom}, so what came of input that was acknowledged {period} {verb} lost");
         tracing::error!(source, "{reason}");
         let letter = DeadLetter {
             id: format!("lost-{}", random_name()),

@@ -1,15 +1,14 @@
-//! Merges the items that several partitions send into one order. Here a *source* is one sending
-//! partition, a *stamp* is an event's time with a number that breaks ties, and a source's
+//! Merges the items that several partitions send into one order. Here a *sender* is one such
+//! partition, a *stamp* is an event's time with a number that breaks ties, and a sender's
 //! *watermark* is the stamp up to which it has sent everything.
 
 use std::collections::BTreeMap;
 
 use portent_proto::event::v1::Stamp;
 
-/// Buffers items until no source can send an earlier one.
+/// Buffers items until no sender can send an earlier one.
 pub struct Merge<T> {
-    /// The number of sources.
-    sources: usize,
+    senders: usize,
     watermarks: BTreeMap<u32, Stamp>,
     /// The least of `watermarks`. Items up to this stamp can be released.
     watermark: Stamp,
@@ -19,28 +18,28 @@ pub struct Merge<T> {
     added: u64,
 }
 
-/// The least of the watermarks. [`Stamp::START`] until every source has sent one.
-fn least(watermarks: &BTreeMap<u32, Stamp>, sources: usize) -> Stamp {
-    let least = watermarks.values().min().filter(|_| watermarks.len() >= sources);
+/// The least of the watermarks. [`Stamp::START`] until every sender has sent one.
+fn least(watermarks: &BTreeMap<u32, Stamp>, senders: usize) -> Stamp {
+    let least = watermarks.values().min().filter(|_| watermarks.len() >= senders);
     least.copied().unwrap_or(Stamp::START)
 }
 
 impl<T> Merge<T> {
-    /// If more items than this are waiting for a slow source, the oldest are released early. The
-    /// merge cannot stop reading instead, since the slow source's messages come later in the same
+    /// If more items than this are waiting for a slow sender, the oldest are released early. The
+    /// merge cannot stop reading instead, since the slow sender's messages come later in the same
     /// log.
     pub const MAX_BUFFERED: usize = 2_000_000;
 
-    /// A merge of this many sources, with the watermarks that they have sent so far.
-    pub fn new(sources: u32, watermarks: BTreeMap<u32, Stamp>) -> Self {
-        let sources = sources as usize;
-        let watermark = least(&watermarks, sources);
-        Self { sources, watermarks, watermark, buffered: BTreeMap::new(), added: 0 }
+    /// A merge of this many senders, with the watermarks that they have sent so far.
+    pub fn new(senders: u32, watermarks: BTreeMap<u32, Stamp>) -> Self {
+        let senders = senders as usize;
+        let watermark = least(&watermarks, senders);
+        Self { senders, watermarks, watermark, buffered: BTreeMap::new(), added: 0 }
     }
 
-    /// Changes the number of sources, and forgets their watermarks.
-    pub fn restart(&mut self, sources: u32) {
-        (self.sources, self.watermark) = (sources as usize, Stamp::START);
+    /// Changes the number of senders, and forgets their watermarks.
+    pub fn restart(&mut self, senders: u32) {
+        (self.senders, self.watermark) = (senders as usize, Stamp::START);
         self.watermarks.clear();
     }
 
@@ -50,14 +49,14 @@ impl<T> Merge<T> {
         self.buffered.insert((stamp, self.added), item);
     }
 
-    /// Records that everything `source` sends from now on has a stamp greater than `watermark`.
-    pub fn advance_watermark(&mut self, source: u32, watermark: Stamp) {
-        let known = self.watermarks.entry(source).or_insert(watermark);
+    /// Records that everything `sender` sends from now on has a stamp greater than `watermark`.
+    pub fn advance_watermark(&mut self, sender: u32, watermark: Stamp) {
+        let known = self.watermarks.entry(sender).or_insert(watermark);
         *known = watermark.max(*known);
-        self.watermark = least(&self.watermarks, self.sources);
+        self.watermark = least(&self.watermarks, self.senders);
     }
 
-    /// The stamp up to which every source has sent everything.
+    /// The stamp up to which every sender has sent everything.
     pub fn watermark(&self) -> Stamp {
         self.watermark
     }
@@ -73,7 +72,7 @@ impl<T> Merge<T> {
         Some((stamp, first.remove()))
     }
 
-    /// Each source's watermark.
+    /// Each sender's watermark.
     pub fn watermarks(&self) -> &BTreeMap<u32, Stamp> {
         &self.watermarks
     }
@@ -89,7 +88,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn items_wait_for_the_slowest_source() {
+    fn items_wait_for_the_slowest_sender() {
         let at = |time_ms, number| Stamp { time_ms, number };
         let mut merge = Merge::new(2, BTreeMap::new());
         let released = |merge: &mut Merge<char>| {

@@ -161,7 +161,7 @@ impl Platform {
         Reader::new(self.bus.clone(), filter, cursor)
     }
 
-    /// The fraction of a stream's size limit that is in use.
+    /// The fraction of a stream's size limit that is in use. Also records it as a metric.
     pub async fn fill_of(&self, stream: Stream) -> BusResult<f64> {
         let fraction = self.bus.usage(stream.name).await?.fill();
         telemetry::record_stream_fill(stream.name, fraction);

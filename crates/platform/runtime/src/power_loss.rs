@@ -76,9 +76,9 @@ impl Platform {
             }
             if Some(&*incarnation) != present {
                 let from_ms = last_ms(format!("{}.*.{replica}", READINGS.name)).await?;
-                let evidence = "ingest was killed or outlived NATS, which has restarted, as after a power loss";
+                let symptom = "ingest was killed or outlived NATS, which has restarted, as after a power loss";
                 let loss = self.possible_loss(READINGS.name, from_ms);
-                self.report_loss(COMPONENT, evidence, loss).await?;
+                self.report_loss(COMPONENT, symptom, loss).await?;
             }
             self.register(&replica, None).await?;
         }

@@ -36,7 +36,7 @@ struct StageStats {
     /// The items processed since the last report.
     items: u64,
     /// By partition: how many input messages are waiting, and when the last one read was stored.
-    backlogs: BTreeMap<u32, (u64, i64)>,
+    waiting: BTreeMap<u32, (u64, i64)>,
 }
 
 /// Records one partition's throughput and lag. Dropping it removes the partition from the replica's
@@ -54,7 +54,7 @@ impl WorkStats {
     }
 
     pub(crate) fn partition(&self, stage: &'static str, number: u32) -> PartitionStats {
-        self.stages().entry(stage).or_default().backlogs.insert(number, (0, 0));
+        self.stages().entry(stage).or_default().waiting.insert(number, (0, 0));
         PartitionStats { stats: self.clone(), stage, number }
     }
 
@@ -62,11 +62,11 @@ impl WorkStats {
     fn take(&self, period: Duration) -> Vec<Stage> {
         let now_ms = now_ms();
         let report = |(name, work): (&&str, &mut StageStats)| {
-            let waiting = work.backlogs.values().filter(|(messages, _)| *messages > 0);
+            let waiting = work.waiting.values().filter(|(messages, _)| *messages > 0);
             let lags = waiting.clone().map(|(_, since_ms)| (now_ms - since_ms).max(0) as u64);
             Stage {
                 name: (*name).to_owned(),
-                partitions: work.backlogs.len() as u32,
+                partitions: work.waiting.len() as u32,
                 rate: std::mem::take(&mut work.items) as f64 / period.as_secs_f64().max(0.001),
                 lag_messages: waiting.map(|(messages, _)| messages).sum(),
                 lag_ms: lags.clone().max().unwrap_or_default(),
@@ -96,13 +96,13 @@ impl PartitionStats {
         let mut stages = self.stats.stages();
         let work = stages.entry(self.stage).or_default();
         work.items += items as u64;
-        work.backlogs.insert(self.number, (waiting, since_ms));
+        work.waiting.insert(self.number, (waiting, since_ms));
     }
 }
 
 impl Drop for PartitionStats {
     fn drop(&mut self) {
-        self.stats.stages().entry(self.stage).or_default().backlogs.remove(&self.number);
+        self.stats.stages().entry(self.stage).or_default().waiting.remove(&self.number);
     }
 }
 

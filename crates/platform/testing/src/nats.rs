@@ -14,7 +14,7 @@ use crate::wait::wait_for;
 pub struct Nats {
     nodes: Vec<Node>,
     /// The temporary folder that holds every server's files.
-    store: TempDir,
+    folder: TempDir,
     /// The text of the servers' configuration file. Empty for none.
     config: String,
 }
@@ -51,7 +51,7 @@ impl Nats {
         };
         let mut nats = Self {
             nodes: (0..size).map(node).collect(),
-            store: TempDir::new().unwrap(),
+            folder: TempDir::new().unwrap(),
             config: config.to_owned(),
         };
         nats.start_all();
@@ -70,7 +70,7 @@ impl Nats {
 
     /// The folder of a server's files.
     pub fn store(&self, node: usize) -> PathBuf {
-        self.store.path().join(format!("node{node}"))
+        self.folder.path().join(format!("node{node}"))
     }
 
     /// Ends a server with SIGKILL.
@@ -121,7 +121,7 @@ impl Nats {
         command.args(["--http_port", &monitor.port().to_string()]);
         command.arg("--store_dir").arg(self.store(node));
         if !self.config.is_empty() {
-            let file = self.store.path().join("nats.conf");
+            let file = self.folder.path().join("nats.conf");
             std::fs::write(&file, &self.config).unwrap();
             command.arg("--config").arg(file);
         }

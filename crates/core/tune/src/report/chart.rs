@@ -18,8 +18,7 @@ pub(super) struct Axis {
     pub(super) title: String,
     pub(super) low: f64,
     pub(super) high: f64,
-    /// Formats a tick's value.
-    pub(super) label: fn(f64) -> String,
+    pub(super) format_tick: fn(f64) -> String,
 }
 
 /// A chart that is being drawn. Its width and height are in pixels.
@@ -45,8 +44,8 @@ impl Axis {
             _ => (0.0, 1.0),
         };
         // Round tick labels to four significant digits.
-        let label = |value: f64| format!("{value:.3e}").parse().unwrap_or(value).to_string();
-        Self { title: title.into(), low, high, label }
+        let format_tick = |value: f64| format!("{value:.3e}").parse().unwrap_or(value).to_string();
+        Self { title: title.into(), low, high, format_tick }
     }
 
     /// A value's position on the axis, from 0 to 1.
@@ -65,14 +64,12 @@ impl Chart {
         Self { x, y, width, height, strips, body: String::new() }
     }
 
-    /// The pixel column of a value.
-    pub(super) fn column(&self, x: f64) -> i32 {
+    pub(super) fn pixel_x(&self, x: f64) -> i32 {
         (LEFT_MARGIN + self.x.fraction_of(x) * (self.width - LEFT_MARGIN - RIGHT_MARGIN)).round()
             as i32
     }
 
-    /// The pixel row of a value.
-    pub(super) fn row(&self, y: f64) -> i32 {
+    pub(super) fn pixel_y(&self, y: f64) -> i32 {
         (self.floor() - self.y.fraction_of(y) * (self.floor() - TOP_MARGIN)).round() as i32
     }
 
@@ -89,7 +86,7 @@ impl Chart {
     /// Draws a line through the points. Keeps only the first, last, lowest and highest in each
     /// pixel column, so that a long series stays small.
     pub(super) fn line(&mut self, class: &str, points: impl Iterator<Item = (f64, f64)>) {
-        let mut pixels: Vec<_> = points.map(|(x, y)| (self.column(x), self.row(y))).collect();
+        let mut pixels: Vec<_> = points.map(|(x, y)| (self.pixel_x(x), self.pixel_y(y))).collect();
         pixels.sort_by_key(|&(column, _)| column);
         let mut kept = Vec::new();
         for same in pixels.chunk_by(|a, b| a.0 == b.0) {
@@ -103,13 +100,13 @@ impl Chart {
     }
 
     pub(super) fn draw_dots(&mut self, class: &str, points: impl Iterator<Item = (f64, f64)>) {
-        let pixels = distinct(points.map(|(x, y)| (self.column(x), self.row(y))));
+        let pixels = distinct(points.map(|(x, y)| (self.pixel_x(x), self.pixel_y(y))));
         self.path(&format!("dots {class}"), pixels.map(|(x, y)| format!("M{x} {y}h0")));
     }
 
     /// Shades intervals of the x axis, over the chart's full height.
     pub(super) fn bands(&mut self, intervals: impl Iterator<Item = (f64, f64)>) {
-        let columns = distinct(intervals.map(|(from, to)| (self.column(from), self.column(to))));
+        let columns = distinct(intervals.map(|(from, to)| (self.pixel_x(from), self.pixel_x(to))));
         let floor = self.height - BOTTOM_MARGIN;
         let band =
             |(a, b): (i32, i32)| format!("M{} {TOP_MARGIN}H{}V{floor}H{}z", a - 1, b + 1, a - 1);
@@ -120,7 +117,7 @@ impl Chart {
     /// index `number`. `class` is both the lines' CSS class and the strip's caption.
     pub(super) fn strip(&mut self, number: usize, class: &str, xs: impl Iterator<Item = f64>) {
         let top = self.floor() + STRIP * number as f64 + 3.0;
-        let columns = distinct(xs.map(|x| self.column(x)));
+        let columns = distinct(xs.map(|x| self.pixel_x(x)));
         self.path(class, columns.map(|x| format!("M{x} {top}v9")));
         self.draw_text((LEFT_MARGIN - 6.0, top + 9.0), "end", class);
     }
@@ -138,13 +135,17 @@ impl Chart {
             [format!("M{LEFT_MARGIN} {TOP_MARGIN}V{floor}H{}", width - RIGHT_MARGIN)].into_iter(),
         );
         for (tick, anchor) in self.x.ticks().into_iter().zip(["start", "middle", "end"]) {
-            self.draw_text((self.column(tick).into(), floor + 14.0), anchor, &(self.x.label)(tick));
+            self.draw_text(
+                (self.pixel_x(tick).into(), floor + 14.0),
+                anchor,
+                &(self.x.format_tick)(tick),
+            );
         }
         for tick in self.y.ticks() {
             self.draw_text(
-                (LEFT_MARGIN - 6.0, self.row(tick).into()),
+                (LEFT_MARGIN - 6.0, self.pixel_y(tick).into()),
                 "end",
-                &(self.y.label)(tick),
+                &(self.y.format_tick)(tick),
             );
         }
         let (x_title, y_title) = (self.x.title.clone(), self.y.title.clone());

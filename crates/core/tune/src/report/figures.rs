@@ -69,7 +69,7 @@ pub(super) fn signals(problem: &Problem, comparison: &AlarmComparison) -> String
             Vec::from_iter(name.clone().into_iter().chain(timeline.entities.name_of(entity)));
         let y = spanning(title.join(" of "), points.clone().map(|(_, level)| level));
         let mut x = Axis::new("time (UTC)", first_ms as f64, last_ms as f64);
-        x.label = |time_ms| date(time_ms as i64);
+        x.format_tick = |time_ms| date(time_ms as i64);
 
         let mut chart = Chart::new(x, y, WIDE, 2);
         let labels = timeline.labels.iter().filter(|label| {

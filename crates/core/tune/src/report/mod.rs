@@ -14,7 +14,6 @@ use crate::tuning::{AlarmComparison, Tuning};
 
 const STYLE: &str = include_str!("style.css");
 
-/// Renders the whole report as an HTML page.
 pub(crate) fn html(
     tuning: &Tuning,
     problem: &Problem,

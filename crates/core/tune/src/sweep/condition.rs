@@ -1,5 +1,5 @@
 //! Decomposes a rule's final condition (its *test*, usually `having`) into comparisons that are
-//! linear in each threshold (tuned variable). An *input* is a subexpression of the test that
+//! linear in each threshold (tuned variable). A *column* is a subexpression of the test that
 //! contains no threshold, and that the engine computes for each row.
 
 use portent_event::{Type, Value};
@@ -13,17 +13,17 @@ const MAX_COMPARISONS: usize = 12;
 
 /// A rule's final condition, as `and`s and `or`s of comparisons. Negations are pushed into the
 /// comparisons, so a comparison that becomes true can never make the whole condition false.
-pub(super) struct Condition {
-    pub(super) comparisons: Vec<Margin>,
-    /// How many inputs (values that the engine computes for each row) the comparisons read.
-    pub(super) inputs: usize,
+pub(super) struct FinalCondition {
+    pub(super) comparisons: Vec<Inequality>,
+    /// How many columns (values that the engine computes for each row) the comparisons read.
+    pub(super) columns: usize,
     /// Whether the whole condition holds, for each combination of the comparisons' [`Outcomes`].
     pub(super) holds: Vec<bool>,
 }
 
 /// A comparison `a > b`, stored as the difference `a - b`, which must be above zero. Null is
 /// represented as NaN, which fails every comparison.
-pub(super) struct Margin {
+pub(super) struct Inequality {
     /// The difference `a - b`.
     pub(super) term: Term,
     /// Whether the comparison is `>=` rather than `>`, and so holds when the difference is zero.
@@ -33,7 +33,7 @@ pub(super) struct Margin {
 /// An arithmetic expression over the thresholds and the values that the engine computes for a row.
 pub(super) enum Term {
     /// The value at this index among those that the engine computes for a row. A Boolean is 1 or 0.
-    Input(usize),
+    Column(usize),
     /// The threshold at this position among the tuned numbers.
     Dimension(usize),
     Arithmetic(Arithmetic, Box<[Term; 2]>),
@@ -46,23 +46,23 @@ enum Logic {
     Any(Vec<Logic>),
 }
 
-/// Collects the comparisons and the inputs (threshold-free subexpressions) of a final condition.
-struct Builder<'s> {
+/// Collects the comparisons and the columns (threshold-free subexpressions) of a final condition.
+struct ConditionBuilder<'s> {
     space: &'s Space,
-    comparisons: Vec<Margin>,
-    inputs: Vec<Expr>,
+    comparisons: Vec<Inequality>,
+    columns: Vec<Expr>,
 }
 
-impl Condition {
-    /// Decomposes `test`, a rule's final condition. Also returns the expression of each input.
+impl FinalCondition {
+    /// Decomposes `test`, a rule's final condition. Also returns the expression of each column.
     /// Returns `None` if there are too many comparisons, or if a threshold is used outside a linear
     /// inequality.
     pub(super) fn new(test: &Expr, space: &Space) -> Option<(Self, Vec<Expr>)> {
-        let mut builder = Builder { space, comparisons: Vec::new(), inputs: Vec::new() };
+        let mut builder = ConditionBuilder { space, comparisons: Vec::new(), columns: Vec::new() };
         let logic = builder.logic(test, false)?;
-        let Builder { comparisons, inputs, .. } = builder;
+        let ConditionBuilder { comparisons, columns, .. } = builder;
         let holds = (0..1 << comparisons.len()).map(|outcomes| logic.holds(outcomes)).collect();
-        Some((Self { comparisons, inputs: inputs.len(), holds }, inputs))
+        Some((Self { comparisons, columns: columns.len(), holds }, columns))
     }
 }
 
@@ -80,7 +80,7 @@ impl Term {
     /// Whether the term reads any threshold whose dimension (index) satisfies `wanted`.
     pub(super) fn reads(&self, wanted: &dyn Fn(usize) -> bool) -> bool {
         match self {
-            Self::Input(_) => false,
+            Self::Column(_) => false,
             Self::Dimension(dimension) => wanted(*dimension),
             Self::Arithmetic(_, operands) => operands.iter().any(|term| term.reads(wanted)),
         }
@@ -106,7 +106,7 @@ fn with_thresholds_as_one(expr: &Expr) -> Expr {
     Expr { op, args: expr.args.iter().map(with_thresholds_as_one).collect(), ty: expr.ty.clone() }
 }
 
-impl Builder<'_> {
+impl ConditionBuilder<'_> {
     /// Converts a Boolean expression to a [`Logic`] tree that holds when `expr` is true, or with
     /// `negated` when it is false. The tree never holds when `expr` is null.
     fn logic(&mut self, expr: &Expr, negated: bool) -> Option<Logic> {
@@ -156,7 +156,7 @@ impl Builder<'_> {
     }
 
     /// Converts an `and` or an `or` to a [`Logic`] tree. The operands that contain no threshold are
-    /// combined into one input.
+    /// combined into one column.
     fn and_or_to_logic(&mut self, op: &Op, operands: &[Expr], negated: bool) -> Option<Logic> {
         let (moving, fixed): (Vec<&Expr>, Vec<&Expr>) =
             operands.iter().partition(|operand| has_threshold(operand));
@@ -171,35 +171,35 @@ impl Builder<'_> {
         Some(if (*op == Op::And) != negated { Logic::All(parts) } else { Logic::Any(parts) })
     }
 
-    /// Adds a condition with no threshold, as an input of 1 or 0 that is compared with zero.
+    /// Adds a condition with no threshold, as a column of 1 or 0 that is compared with zero.
     fn add_threshold_free(&mut self, expr: Expr, negated: bool) -> Option<Logic> {
-        let term = self.input(if negated { condition(Op::Not, vec![expr]) } else { expr });
-        self.add_comparison(Margin { term, or_zero: false })
+        let term = self.column(if negated { condition(Op::Not, vec![expr]) } else { expr });
+        self.add_comparison(Inequality { term, or_zero: false })
     }
 
     /// Adds the comparison `greater > less`, or `>=` with `or_zero`.
     fn add_greater_than(&mut self, [greater, less]: [&Expr; 2], or_zero: bool) -> Option<Logic> {
         let operands = Box::new([self.numeric_term(greater)?, self.numeric_term(less)?]);
-        self.add_comparison(Margin {
+        self.add_comparison(Inequality {
             term: Term::Arithmetic(Arithmetic::Subtract, operands),
             or_zero,
         })
     }
 
     /// Adds a comparison. `None` if there are too many.
-    fn add_comparison(&mut self, margin: Margin) -> Option<Logic> {
-        self.comparisons.push(margin);
+    fn add_comparison(&mut self, inequality: Inequality) -> Option<Logic> {
+        self.comparisons.push(inequality);
         let count = self.comparisons.len();
         (count <= MAX_COMPARISONS).then_some(Logic::Comparison(count - 1))
     }
 
     /// Returns the [`Term`] for an expression that contains no threshold, adding the expression to
-    /// `inputs` if it is new.
-    fn input(&mut self, expr: Expr) -> Term {
-        let known = self.inputs.iter().position(|input| *input == expr);
-        Term::Input(known.unwrap_or_else(|| {
-            self.inputs.push(expr);
-            self.inputs.len() - 1
+    /// `columns` if it is new.
+    fn column(&mut self, expr: Expr) -> Term {
+        let known = self.columns.iter().position(|column| *column == expr);
+        Term::Column(known.unwrap_or_else(|| {
+            self.columns.push(expr);
+            self.columns.len() - 1
         }))
     }
 
@@ -209,7 +209,7 @@ impl Builder<'_> {
             return None;
         }
         if !has_threshold(expr) {
-            return Some(self.input(expr.clone()));
+            return Some(self.column(expr.clone()));
         }
         let dimensions = |number| Some(self.space.variable_numbered(number)?.dimensions.clone());
         match (&expr.op, expr.args.as_slice()) {

@@ -2,7 +2,7 @@
 //!
 //! A rule's final condition (usually `having`) does not affect the rule's state. So the engine runs
 //! the rule once without that condition, and the values that the condition would have read at each
-//! row are collected in an [`InputTable`]. Thresholds can then be varied over the table alone. Only
+//! row are collected in a [`SweepTable`]. Thresholds can then be varied over the table alone. Only
 //! other variables, such as a window's size, need the engine again.
 
 mod condition;

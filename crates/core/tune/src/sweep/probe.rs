@@ -1,10 +1,10 @@
 //! Rewrites a rule so that it does not evaluate its final condition (usually `having`), but outputs
-//! the values that the condition reads: its *inputs*.
+//! the values that the condition reads: its *columns*.
 
 use portent_event::{Field, Type};
 use portent_plan::{Expr, MatchSpec, Op, Program, Rule};
 
-use super::condition::{Condition, has_threshold};
+use super::condition::{FinalCondition, has_threshold};
 use crate::entities::{Entities, EntitySource};
 use crate::space::Space;
 
@@ -12,7 +12,7 @@ use crate::space::Space;
 /// that condition, which has been removed from the rule.
 pub(crate) struct Probe {
     pub(super) program: Program,
-    pub(super) condition: Condition,
+    pub(super) condition: FinalCondition,
 }
 
 impl Probe {
@@ -20,8 +20,8 @@ impl Probe {
     /// condition is linear in each tuned variable that was not compiled to a constant.
     pub(crate) fn new(mut program: Program, space: &Space, entities: &Entities) -> Option<Self> {
         let rule = sole_rule(&mut program)?;
-        let (condition, inputs) = Condition::new(&take_final_condition(rule), space)?;
-        replace_select_list(rule, inputs, entities);
+        let (condition, columns) = FinalCondition::new(&take_final_condition(rule), space)?;
+        replace_select_list(rule, columns, entities);
         Some(Self { program, condition })
     }
 }
@@ -54,8 +54,8 @@ pub(crate) fn take_final_condition(rule: &mut Rule) -> Expr {
     Expr { op: Op::And, args: parts, ty: Type::Bool }
 }
 
-/// Replaces the rule's select list with `values`. If a column named the match's entity, it is kept
-/// as the last column.
+/// Replaces the rule's select list with `values`, and removes its `insert into`, alarm and
+/// forecast. If a column named the match's entity, it is kept as the last column.
 pub(crate) fn replace_select_list(rule: &mut Rule, mut values: Vec<Expr>, entities: &Entities) {
     let mut columns: Vec<Field> = values.iter().map(|v| Field::new("", v.ty.clone())).collect();
     if let EntitySource::Column(column) = entities.source_in(rule) {

@@ -10,7 +10,7 @@ use std::ops::Range;
 use fastrand::Rng;
 use portent_plan::Arithmetic;
 
-use super::condition::{Condition, Margin, Outcomes, Term};
+use super::condition::{FinalCondition, Inequality, Outcomes, Term};
 use super::probe::Probe;
 use crate::objective::{BinCounts, Bins};
 use crate::space::Dimension;
@@ -24,9 +24,9 @@ const RESOLUTION: f64 = 1e-10;
 
 /// The values that a rule's final condition reads, for each row that reaches that condition.
 pub(crate) struct InputTable {
-    condition: Condition,
+    condition: FinalCondition,
     /// A column for each value that the condition reads.
-    inputs: Vec<Vec<f64>>,
+    columns: Vec<Vec<f64>>,
     /// For each row, the scoring bin (such as an event or a label) that its alarm would fall into.
     bins: Vec<u32>,
     /// The indexes of the rows that lie within a label, so that an alarm for them would be correct.
@@ -53,14 +53,14 @@ impl InputTable {
     pub(crate) fn new(probe: Probe, timeline: &Timeline, bins: &Bins) -> Self {
         let Probe { program, condition } = probe;
         let rows = timeline.samples.len();
-        let inputs = (0..condition.inputs).map(|_| Vec::with_capacity(rows)).collect();
+        let columns = (0..condition.columns).map(|_| Vec::with_capacity(rows)).collect();
         let mut table =
-            Self { condition, inputs, bins: Vec::with_capacity(rows), labelled: Vec::new() };
+            Self { condition, columns, bins: Vec::with_capacity(rows), labelled: Vec::new() };
         timeline.run(&program, |alarm, values| {
             table.bins.push(bins.bin_of(timeline, alarm));
-            for (input, value) in table.inputs.iter_mut().zip(values) {
+            for (column, value) in table.columns.iter_mut().zip(values) {
                 let number = value.as_double().or(value.as_bool().map(f64::from));
-                input.push(number.unwrap_or(f64::NAN));
+                column.push(number.unwrap_or(f64::NAN));
             }
         });
         let rows = 0..table.bins.len();
@@ -88,7 +88,7 @@ impl InputTable {
     }
 
     pub(crate) fn size_in_bytes(&self) -> usize {
-        self.bins.len() * (size_of::<u32>() + self.inputs.len() * size_of::<f64>())
+        self.bins.len() * (size_of::<u32>() + self.columns.len() * size_of::<f64>())
     }
 
     pub(crate) fn score(&self, point: &[f64], bins: &Bins) -> f64 {
@@ -162,7 +162,6 @@ impl InputTable {
         counts
     }
 
-    /// Splits the row indexes into ranges of at most [`BLOCK`] rows.
     fn blocks(&self) -> impl Iterator<Item = Range<usize>> {
         let rows = self.bins.len();
         (0..rows).step_by(BLOCK).map(move |start| start..rows.min(start + BLOCK))
@@ -189,7 +188,7 @@ impl InputTable {
     fn flips(&self, at_low: &[f64], range: Dimension, outcomes: &[Outcomes]) -> Vec<Flip> {
         let mut at_high = at_low.to_vec();
         at_high[range.index] = range.high;
-        let moving: Vec<(Outcomes, &Margin)> = (self.condition.comparisons.iter().enumerate())
+        let moving: Vec<(Outcomes, &Inequality)> = (self.condition.comparisons.iter().enumerate())
             .filter(|(_, comparison)| comparison.term.reads(&|dimension| dimension == range.index))
             .map(|(bit, comparison)| (1 << bit, comparison))
             .collect();
@@ -216,7 +215,7 @@ impl InputTable {
     /// Evaluates `term` at `point` for one block of rows, into `out`.
     fn compute(&self, term: &Term, point: &[f64], rows: Range<usize>, out: &mut [f64; BLOCK]) {
         match term {
-            Term::Input(input) => out[..rows.len()].copy_from_slice(&self.inputs[*input][rows]),
+            Term::Column(column) => out[..rows.len()].copy_from_slice(&self.columns[*column][rows]),
             Term::Dimension(dimension) => out.fill(point[*dimension]),
             Term::Arithmetic(op, operands) => {
                 let mut right = [0.0; BLOCK];
@@ -235,7 +234,7 @@ impl InputTable {
     }
 }
 
-impl Margin {
+impl Inequality {
     /// The smallest difference between the two sides at which the comparison holds.
     fn least(&self) -> f64 {
         if self.or_zero { 0.0 } else { f64::MIN_POSITIVE }
@@ -245,8 +244,9 @@ impl Margin {
     /// the ends of the range. For an integer threshold it is halfway between two integers.
     #[inline]
     fn crossing(&self, low: f64, high: f64, range: Dimension) -> f64 {
-        let share = low / (low - high);
-        let at = range.low + if share.is_nan() { 0.5 } else { share } * (range.high - range.low);
+        let fraction = low / (low - high);
+        let at =
+            range.low + if fraction.is_nan() { 0.5 } else { fraction } * (range.high - range.low);
         if !range.is_integer {
             return at;
         }

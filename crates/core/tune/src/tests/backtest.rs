@@ -2,13 +2,12 @@
 
 use portent_event::Period;
 
-use super::{Task, assert_says, series};
+use super::{Task, assert_says, csv_of};
 use crate::{Score, ScoredEpisode, Scoring, backtest};
 
 /// A rule that matches every event whose `x` is positive.
 const HIGH: &str = "create schema S(truck string, x double); select * from S(x > 0);";
 
-/// A score's hits, false alarms and misses.
 fn counts(score: Score) -> [usize; 3] {
     [score.hits, score.false_alarms, score.misses]
 }
@@ -20,7 +19,7 @@ fn times(episodes: &[ScoredEpisode]) -> Vec<(i64, i64)> {
 
 #[test]
 fn scores_are_counted_both_per_event_and_per_episode() {
-    let events = series([0, 0, 1, 1, 1, 0, 1, 1, 0, 0, 0]);
+    let events = csv_of([0, 0, 1, 1, 1, 0, 1, 1, 0, 0, 0]);
     let result = Task::new(HIGH, &events, "start,end\n1000,3000\n9000,10000").backtest().unwrap();
     assert_eq!(counts(result.sample), [2, 3, 3]);
     assert_eq!(counts(result.episode), [1, 1, 1]);
@@ -43,7 +42,7 @@ fn an_alarm_counts_only_for_its_own_entity() {
 
 #[test]
 fn a_label_between_two_events_matches_only_with_a_tolerance() {
-    let task = Task::new(HIGH, &series([0, 0, 1, 0]), "time\n1700");
+    let task = Task::new(HIGH, &csv_of([0, 0, 1, 0]), "time\n1700");
     assert_says(task.backtest(), "falls between events; widen it with --tolerance");
     let scoring = Scoring { tolerance: Period::from_millis(500), ..Scoring::default() };
     let result = backtest(&task.rules, task.history(), &scoring).unwrap();
@@ -83,11 +82,11 @@ fn an_alarm_from_a_timer_is_scored_at_the_time_the_timer_fires() {
 fn a_rule_is_scored_against_the_label_kind_with_the_same_name() {
     let rules = "create schema S(x double);
         @name('too_high') select * from S(x > 0); @name('too_low') select * from S(x < 0);";
-    let events = series([1, 0, -1]);
+    let events = csv_of([1, 0, -1]);
     let result = Task::new(rules, &events, "time,kind\n0,Too high").backtest().unwrap();
     assert_eq!((result.rules, result.sample.f1), (vec!["too_high".to_owned()], 1.0));
 
-    let task = Task::new(rules, &series([1, 0, 1]), "time,kind\n0,too-high\n2000,");
+    let task = Task::new(rules, &csv_of([1, 0, 1]), "time,kind\n0,too-high\n2000,");
     assert_eq!(counts(task.backtest().unwrap().sample), [2, 0, 0], "no kind is any kind");
 
     let task = Task::new(rules, &events, "time,kind\n0,too-high\n2000,too-low");
@@ -105,7 +104,7 @@ fn a_rule_that_reaches_a_limit_causes_a_warning() {
     let is_warned_of = |limit: &str| {
         let rules =
             format!("create schema S(truck string, x double); {limit} select x from S#unique(x);");
-        let result = Task::new(&rules, &series([1, 2, 3, 4]), "start,end\n0,1000").backtest();
+        let result = Task::new(&rules, &csv_of([1, 2, 3, 4]), "start,end\n0,1000").backtest();
         result.unwrap().warnings.iter().any(|warning| warning.contains("reached a limit"))
     };
     assert!(is_warned_of("@limit(keys=2)") && !is_warned_of(""));

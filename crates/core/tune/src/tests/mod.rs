@@ -55,7 +55,7 @@ impl Task {
 }
 
 /// CSV with one event a second from time 0, whose `x` has these values.
-fn series(values: impl IntoIterator<Item = i32>) -> String {
+fn csv_of(values: impl IntoIterator<Item = i32>) -> String {
     let rows = (0..).zip(values).map(|(second, x)| format!("{},{x}\n", second * 1000));
     format!("time,x\n{}", String::from_iter(rows))
 }

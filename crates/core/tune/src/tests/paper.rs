@@ -7,7 +7,6 @@ use crate::{Method, Setting, Tuning};
 const EQUATION_11: [f64; 10] =
     [0.976, 0.995, 0.968, 0.963, 0.991, 0.050, 0.040, 0.041, 0.074, 0.026];
 
-/// The text of a file in `examples/paper-fuel`.
 fn file(name: &str) -> String {
     let path = format!("{}/../../../examples/paper-fuel/{name}", env!("CARGO_MANIFEST_DIR"));
     std::fs::read_to_string(path).unwrap()

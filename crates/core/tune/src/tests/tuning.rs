@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow;
 
-use super::{Task, assert_says, number, series};
+use super::{Task, assert_says, csv_of, number};
 use crate::{Error, Objective, RuleSet, ScoringUnit, TuneOptions, Tuning, Verdict, tune};
 
 /// A rule that matches when `x` is above the tuned variable `bar`. The HTML tags in its comment and
@@ -14,7 +14,7 @@ const ABOVE: &str = "create schema S(x double);
 /// A task that no threshold solves: `x` is 8, 8, 5 and 2 in the labelled events, and 0, 6, 3, 3 and
 /// 3 in the others.
 fn overlapping() -> Task {
-    Task::new(ABOVE, &series([8, 0, 8, 6, 5, 3, 3, 3, 2]), "time\n0\n2000\n4000\n8000")
+    Task::new(ABOVE, &csv_of([8, 0, 8, 6, 5, 3, 3, 3, 2]), "time\n0\n2000\n4000\n8000")
 }
 
 #[test]
@@ -75,7 +75,7 @@ fn a_patterns_time_limit_is_tuned_through_the_engine() {
 #[test]
 fn a_rule_that_matches_once_per_episode_is_scored_per_episode() {
     let rules = ABOVE.replace("S(x > bar)", "S(x > bar)#time(2 sec) having count(*) = 1");
-    let task = Task::new(&rules, &series([2, 0, 0, 0, 8, 8, 8, 8]), "start,end\n4000,7000");
+    let task = Task::new(&rules, &csv_of([2, 0, 0, 0, 8, 8, 8, 8]), "start,end\n4000,7000");
     let tuning = task.tune(|_| {}).unwrap();
     assert_eq!(
         (tuning.unit, tuning.score, tuning.train.sample.hits),
@@ -103,13 +103,13 @@ fn whole_day_labels_are_scored_per_episode_and_always_firing_scores_low() {
 #[test]
 fn a_tuned_rule_that_scores_worse_on_held_out_events_causes_a_warning() {
     let rules = ABOVE.replace("9.5", "7");
-    let task = Task::new(&rules, &series([0, 3, 0, 0, 0, 4, 9, 4, 4]), "time\n1000\n6000");
+    let task = Task::new(&rules, &csv_of([0, 3, 0, 0, 0, 4, 9, 4, 4]), "time\n1000\n6000");
     let tuning = task.tune(|_| {}).unwrap();
     assert_eq!(tuning.hold_out.unwrap().from.millis(), 3500);
     assert_eq!(tuning.verdict, Verdict::Worse { present: 1.0, tuned: 0.4 });
     assert!(tuning.warnings[0].starts_with("too few labels"));
     assert!(tuning.warnings[1].contains("tests worse"));
-    let lone = Task::new(ABOVE, &series([0, 3]), "time\n1000").tune(|_| {}).unwrap();
+    let lone = Task::new(ABOVE, &csv_of([0, 3]), "time\n1000").tune(|_| {}).unwrap();
     assert_eq!((lone.verdict, lone.test), (Verdict::Untested, None));
 }
 
@@ -118,7 +118,7 @@ fn the_result_is_the_same_for_any_thread_count_and_the_evaluation_limit_is_kept(
     let rules = "create schema S(x double);
         @tune(min=0, max=20) create variable int size = 1; @tune(min=0, max=30) create variable double a = 1;
         select * from S#length(size) having avg(x) > a;";
-    let events = series((0..200).map(|n| n * n % 31));
+    let events = csv_of((0..200).map(|n| n * n % 31));
     let task = Task::new(rules, &events, "start,end\n9000,30000\n99000,130000");
     let run = |threads| task.tune(|o| (o.threads, o.evaluations) = (threads, 501)).unwrap();
     assert_eq!(run(1), run(3));
@@ -141,7 +141,7 @@ fn the_progress_callback_can_cancel() {
 fn a_rule_that_cannot_be_tuned_gives_an_error_that_says_why() {
     let run = |variable: &str, rule: &str| {
         let rules = format!("create schema S(x double); {variable}; select * from {rule};");
-        Task::new(&rules, &series([0, 1]), "time\n0").tune(|_| {})
+        Task::new(&rules, &csv_of([0, 1]), "time\n0").tune(|_| {})
     };
     assert_says(run("create variable int a = 1", "S(x > a)"), "nothing to tune; mark a variable");
     assert_says(run("@tune(min=0, max=1) create variable int a = 1", "S"), "does not bear on it");

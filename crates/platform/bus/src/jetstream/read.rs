@@ -32,7 +32,7 @@ const PULL_BYTES: usize = 1 << 20;
 /// How long a pull request waits on the server for new messages.
 const PULL_EXPIRY: Duration = Duration::from_secs(10);
 /// How often the server signals that a waiting pull request is still alive.
-const HEARTBEAT: Duration = Duration::from_millis(1_500);
+const IDLE_SIGNAL: Duration = Duration::from_millis(1_500);
 /// A consumer that sends nothing for this long, not even an idle signal, is replaced.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(4);
 
@@ -171,7 +171,7 @@ impl Puller {
         };
         let mut request = BatchConfig { batch, max_bytes, ..BatchConfig::default() };
         match std::mem::take(&mut session.pending) {
-            0 => (request.expires, request.idle_heartbeat) = (Some(PULL_EXPIRY), HEARTBEAT),
+            0 => (request.expires, request.idle_heartbeat) = (Some(PULL_EXPIRY), IDLE_SIGNAL),
             _ => request.no_wait = true,
         }
         session.pulls += 1;

@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Lease;
-use super::table::{LEASE_TIME, Member};
+use super::table::{LEASE_TIME, LeaseMember};
 use crate::health::Health;
 use crate::platform::Platform;
 use crate::telemetry;
@@ -33,7 +33,7 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 const RESTART_PAUSE: Duration = Duration::from_secs(1);
 
 /// Makes the future that does one partition's work, given the partition's number and its lease.
-type Job = Arc<dyn Fn(u32, Lease) -> BoxFuture<'static, anyhow::Result<()>> + Send + Sync>;
+type JobFn = Arc<dyn Fn(u32, Lease) -> BoxFuture<'static, anyhow::Result<()>> + Send + Sync>;
 
 struct RunningJob {
     /// Cancelled to ask the job to save its work and end.
@@ -47,10 +47,10 @@ struct RunningJob {
 struct LeaseHolder {
     /// The job's name, which is the same on every replica.
     name: Arc<str>,
-    job: Job,
+    job: JobFn,
     health: Health,
     /// This replica's view of the lease table.
-    member: Member,
+    member: LeaseMember,
     /// The key-value entry that holds the lease table.
     entry: KvEntry,
     /// When this replica's leases run out, unless they are renewed.
@@ -78,7 +78,7 @@ impl Platform {
             name: name.into(),
             job: Arc::new(move |partition, lease| job(partition, lease).boxed()),
             health: self.health().clone(),
-            member: Member::new(self.replica(), partitions),
+            member: LeaseMember::new(self.replica(), partitions),
             entry: self.kv_entry(&format!("leases.{name}")),
             expiry: watch::Sender::new(Instant::now()),
             running: BTreeMap::new(),
@@ -169,7 +169,7 @@ impl LeaseHolder {
 }
 
 /// Runs a job, and restarts it whenever it ends, until its lease is handed over.
-async fn supervise(name: &str, job: &Job, partition: u32, lease: &Lease, health: &Health) {
+async fn supervise(name: &str, job: &JobFn, partition: u32, lease: &Lease, health: &Health) {
     while !lease.stop.is_cancelled() {
         // Run the job in a separate task, so that it can be restarted after a panic.
         let run = AbortOnDropHandle::new(tokio::spawn(job(partition, lease.clone())));

@@ -12,8 +12,7 @@ pub(super) const LEASE_TIME: Duration = Duration::from_secs(5);
 
 /// One replica's view of the lease table. It measures the other replicas' silence with its own
 /// clock, so the replicas' clocks need not agree.
-pub(super) struct Member {
-    /// This replica's name.
+pub(super) struct LeaseMember {
     name: String,
     partitions: u32,
     /// Each replica's heartbeat counter, and when that value was first seen.
@@ -22,7 +21,7 @@ pub(super) struct Member {
     table_lost: Option<Instant>,
 }
 
-impl Member {
+impl LeaseMember {
     pub(super) fn new(name: &str, partitions: u32) -> Self {
         let last_heartbeats = BTreeMap::new();
         Self { name: name.to_owned(), partitions, last_heartbeats, table_lost: None }
@@ -105,15 +104,15 @@ mod tests {
     use super::*;
 
     /// Simulated replicas that share one lease table. Their jobs stop as soon as they are told to.
-    struct Group {
+    struct Cluster {
         table: Leases,
-        members: Vec<(Member, BTreeSet<u32>)>,
+        members: Vec<(LeaseMember, BTreeSet<u32>)>,
         now: Instant,
     }
 
-    impl Group {
+    impl Cluster {
         fn with_members(names: &[&str]) -> Self {
-            let members = names.iter().map(|name| (Member::new(name, 16), BTreeSet::new()));
+            let members = names.iter().map(|name| (LeaseMember::new(name, 16), BTreeSet::new()));
             Self { table: Leases::default(), members: members.collect(), now: Instant::now() }
         }
 
@@ -135,35 +134,35 @@ mod tests {
 
     #[test]
     fn partitions_are_shared_evenly() {
-        assert_eq!(Group::with_members(&["a"]).rounds(1), [16]);
-        assert_eq!(Group::with_members(&["c", "a", "b"]).rounds(4), [5, 6, 5]);
-        let mut seven = Group::with_members(&["a", "b", "c", "d", "e", "f", "g"]);
+        assert_eq!(Cluster::with_members(&["a"]).rounds(1), [16]);
+        assert_eq!(Cluster::with_members(&["c", "a", "b"]).rounds(4), [5, 6, 5]);
+        let mut seven = Cluster::with_members(&["a", "b", "c", "d", "e", "f", "g"]);
         assert_eq!(seven.rounds(4), [3, 3, 2, 2, 2, 2, 2]);
     }
 
     #[test]
     fn a_silent_member_keeps_its_partitions_for_the_lease_time() {
-        let mut group = Group::with_members(&["a", "b"]);
-        group.rounds(4);
-        group.members.pop();
-        assert_eq!(group.rounds(5), [8]);
-        assert_eq!(group.rounds(1), [16]);
+        let mut cluster = Cluster::with_members(&["a", "b"]);
+        cluster.rounds(4);
+        cluster.members.pop();
+        assert_eq!(cluster.rounds(5), [8]);
+        assert_eq!(cluster.rounds(1), [16]);
     }
 
     #[test]
     fn a_leaving_member_frees_its_partitions_once_they_have_stopped() {
-        let mut group = Group::with_members(&["a", "b"]);
-        group.rounds(4);
-        let (mut leaver, busy) = group.members.pop().unwrap();
-        assert!(leaver.renew(&mut group.table, &busy, true, group.now).is_empty());
-        assert_eq!(group.rounds(1), [8]);
-        leaver.renew(&mut group.table, &BTreeSet::new(), true, group.now);
-        assert_eq!(group.rounds(1), [16]);
+        let mut cluster = Cluster::with_members(&["a", "b"]);
+        cluster.rounds(4);
+        let (mut leaver, busy) = cluster.members.pop().unwrap();
+        assert!(leaver.renew(&mut cluster.table, &busy, true, cluster.now).is_empty());
+        assert_eq!(cluster.rounds(1), [8]);
+        leaver.renew(&mut cluster.table, &BTreeSet::new(), true, cluster.now);
+        assert_eq!(cluster.rounds(1), [16]);
     }
 
     #[test]
     fn each_replica_keeps_its_partitions_when_the_lease_table_is_lost() {
-        let mut members = ["a", "b"].map(|name| Member::new(name, 2));
+        let mut members = ["a", "b"].map(|name| LeaseMember::new(name, 2));
         let (mut table, now) = (Leases::default(), Instant::now());
         for (member, partition) in members.iter_mut().zip([1, 0]) {
             member.reclaim(&mut table, partition, now);

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use portent_bus::{Backoff, BusError, BusResult, MAX_PAYLOAD_BYTES, blob, retry_while_unavailable};
 use portent_proto::state::v1::Cursor;
 
-use super::envelope::{Body, Envelope};
+use super::envelope::{Envelope, Location};
 use super::position::{Position, Provenance, serial_after};
 use crate::platform::Platform;
 use crate::streams::Stream;
@@ -49,8 +49,8 @@ impl Platform {
     /// The name of the blob with a message's payload. `None` if the message is gone or has no blob.
     async fn blob_of(&self, stream: Stream, sequence: u64) -> BusResult<Option<String>> {
         let message = retry_while_unavailable(|| self.bus().get(stream.name, sequence)).await?;
-        Ok(message.and_then(|message| match Envelope::parse(&message).body {
-            Body::Blob(name) => Some(name),
+        Ok(message.and_then(|message| match Envelope::parse(&message).location {
+            Location::Blob(name) => Some(name),
             _ => None,
         }))
     }
@@ -107,7 +107,8 @@ impl Platform {
     ) -> BusResult<u64> {
         if payload.len() > MAX_PAYLOAD_BYTES {
             let group = portent_bus::stream_of(subject);
-            envelope.body = Body::Blob(blob::put(&**self.bus(), group, &payload).await?.name);
+            envelope.location =
+                Location::Blob(blob::put(&**self.bus(), group, &payload).await?.name);
             payload.clear();
         }
         let after = envelope.previous;

@@ -10,7 +10,7 @@ use portent_bus::{Backoff, Bus, BusError, BusResult, MAX_PAYLOAD_BYTES, retry_wh
 use tokio::sync::{Mutex, OwnedSemaphorePermit, mpsc, watch};
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::envelope::{Body, Envelope};
+use super::envelope::{Envelope, Location};
 use super::position::{Position, Provenance};
 use crate::lease::Lease;
 use crate::streams::{IDLE_WRITER_TIMEOUT, RetentionPolicy, Stream};
@@ -138,7 +138,6 @@ impl Appender {
         self.reporter.borrow().stored
     }
 
-    /// Tells the writer why a write has failed.
     fn report_error(&self, last_error: &BusError) {
         self.reporter.send_modify(|state| state.last_error = Some(last_error.clone()));
     }
@@ -205,12 +204,16 @@ impl Appender {
         let fragments = payload.chunks(MAX_PAYLOAD_BYTES).map(|part| payload.slice_ref(part));
         let count = fragments.len();
         for (index, fragment) in fragments.enumerate() {
-            let own = Envelope { body: Body::Fragment(index), ..Envelope::default() };
+            let own = Envelope { location: Location::Fragment(index), ..Envelope::default() };
             self.store_fragment(own, fragment).await?;
         }
         let Envelope { position, provenance, .. } = envelope;
-        let own =
-            Envelope { position, body: Body::Fragments(count), provenance, ..Envelope::default() };
+        let own = Envelope {
+            position,
+            location: Location::Fragments(count),
+            provenance,
+            ..Envelope::default()
+        };
         self.store_fragment(own, Bytes::new()).await
     }
 

@@ -35,13 +35,13 @@ pub(super) struct Envelope {
     pub(super) previous: u64,
     /// Where each of the joined payloads ends, so that a reader can drop those that it has read.
     pub(super) pieces: Pieces,
-    pub(super) body: Body,
+    pub(super) location: Location,
     pub(super) provenance: Provenance,
 }
 
 /// Where a message's payload is stored.
 #[derive(Clone, Default)]
-pub(super) enum Body {
+pub(super) enum Location {
     /// The payload is in this message.
     #[default]
     Inline,
@@ -99,9 +99,9 @@ impl Envelope {
         fn parse_header<T: std::str::FromStr>(message: &Message, name: &str) -> Option<T> {
             message.headers.get(name)?.parse().ok()
         }
-        let body = (parse_header(message, FRAGMENT_INDEX_HEADER).map(Body::Fragment))
-            .or_else(|| parse_header(message, FRAGMENT_COUNT_HEADER).map(Body::Fragments))
-            .or_else(|| parse_header(message, BLOB_HEADER).map(Body::Blob));
+        let location = (parse_header(message, FRAGMENT_INDEX_HEADER).map(Location::Fragment))
+            .or_else(|| parse_header(message, FRAGMENT_COUNT_HEADER).map(Location::Fragments))
+            .or_else(|| parse_header(message, BLOB_HEADER).map(Location::Blob));
         // A position is derived from a time. Ignore one that lies in the future, which another NATS
         // client might write: it would make all later messages look like repeats.
         let latest = serial_after(0, message.stored_ms + MAX_AHEAD_MS);
@@ -115,7 +115,7 @@ impl Envelope {
                 text: parse_header(message, PIECES_HEADER).unwrap_or_default(),
                 ..Pieces::default()
             },
-            body: body.unwrap_or_default(),
+            location: location.unwrap_or_default(),
             provenance: Provenance {
                 arrival_ms: parse_header(message, ARRIVAL_TIME_HEADER),
                 trace: message.headers.get(TRACE_HEADER).and_then(|text| Trace::from_header(text)),
@@ -124,18 +124,18 @@ impl Envelope {
     }
 
     pub(super) fn into_headers(self) -> Headers {
-        let body = match self.body {
-            Body::Inline => (BLOB_HEADER, None),
-            Body::Fragment(index) => (FRAGMENT_INDEX_HEADER, Some(index.to_string())),
-            Body::Fragments(count) => (FRAGMENT_COUNT_HEADER, Some(count.to_string())),
-            Body::Blob(name) => (BLOB_HEADER, Some(name)),
+        let location = match self.location {
+            Location::Inline => (BLOB_HEADER, None),
+            Location::Fragment(index) => (FRAGMENT_INDEX_HEADER, Some(index.to_string())),
+            Location::Fragments(count) => (FRAGMENT_COUNT_HEADER, Some(count.to_string())),
+            Location::Blob(name) => (BLOB_HEADER, Some(name)),
         };
         let headers = [
             (POSITION_HEADER, self.position.map(|position| position.to_string())),
             (FOLLOWS_HEADER, self.follows.map(|position| position.to_string())),
             (PREVIOUS_HEADER, Some(self.previous.to_string())),
             (PIECES_HEADER, Some(self.pieces.text).filter(|text| !text.is_empty())),
-            body,
+            location,
             (
                 ARRIVAL_TIME_HEADER,
                 self.provenance.arrival_ms.map(|arrival_ms| arrival_ms.to_string()),

@@ -12,7 +12,7 @@ use portent_bus::{
 };
 use portent_proto::state::v1::{Cursor, SubjectCursor};
 
-use super::envelope::{Body, Envelope};
+use super::envelope::{Envelope, Location};
 use super::position::{Position, Provenance, serial_after};
 
 /// One message of a log.
@@ -78,7 +78,7 @@ struct Fetched {
     payload: Option<Bytes>,
 }
 
-/// The cursor's entry for the subject of the last message read. `None` if it has no such entry.
+/// The cursor's entry for the subject of the last message read, if it has one.
 fn last_read(cursor: &Cursor) -> Option<&SubjectCursor> {
     cursor.subjects.values().find(|last| last.sequence == cursor.sequence)
 }
@@ -177,9 +177,9 @@ impl Reader {
             true => Some(previous_ms),
             false => envelope.provenance.arrival_ms,
         };
-        let first_fragment = match envelope.body {
-            Body::Fragment(0) => Some(sequence),
-            Body::Fragment(_) => known.and_then(|known| known.first_fragment),
+        let first_fragment = match envelope.location {
+            Location::Fragment(0) => Some(sequence),
+            Location::Fragment(_) => known.and_then(|known| known.first_fragment),
             _ => None,
         };
         let last = SubjectCursor { sequence, stored_ms, input, part, arrival_ms, first_fragment };
@@ -224,13 +224,13 @@ fn fetch(bus: &Arc<dyn Bus>, filter: &str, after: Bookmark) -> FetchStream {
         let bus = bus.clone();
         let envelope = Envelope::parse(&message);
         async move {
-            let payload = match &envelope.body {
-                Body::Inline => Some(message.payload.clone()),
-                Body::Fragment(_) => Some(Bytes::new()),
-                Body::Fragments(count) => {
+            let payload = match &envelope.location {
+                Location::Inline => Some(message.payload.clone()),
+                Location::Fragment(_) => Some(Bytes::new()),
+                Location::Fragments(count) => {
                     reassemble(&*bus, &message, envelope.previous, *count).await?
                 }
-                Body::Blob(name) => blob::find(&*bus, name).await?,
+                Location::Blob(name) => blob::find(&*bus, name).await?,
             };
             Ok(Fetched { message, envelope, payload })
         }
@@ -252,7 +252,7 @@ async fn reassemble(
             retry_while_unavailable(|| bus.get(stream_of(&message.subject), sequence)).await?;
         let Some(found) = found.filter(|it| it.subject == message.subject) else { return Ok(None) };
         let envelope = Envelope::parse(&found);
-        if !matches!(envelope.body, Body::Fragment(found_index) if found_index == index) {
+        if !matches!(envelope.location, Location::Fragment(found_index) if found_index == index) {
             return Ok(None);
         }
         fragments.push(found.payload);

@@ -136,7 +136,6 @@ async fn read(
     Ok(cursor)
 }
 
-/// The reader's next message, or an error after [`READ_TIMEOUT`].
 async fn next(reader: &mut Reader, filter: &str) -> Result<Entry> {
     let entry = timeout(READ_TIMEOUT, reader.next()).await;
     Ok(entry.with_context(|| format!("cannot read {filter}"))??)

@@ -24,7 +24,7 @@ pub use self::repartition::repartition;
 pub use self::restore::restore;
 use crate::components::partitions_of;
 use crate::platform::Platform;
-use crate::stage::checkpoint_slot::CheckpointSlot;
+use crate::stage::checkpoint_storage::CheckpointStorage;
 use crate::stage::{Outbox, StageSpec};
 use crate::status::STATUS_INTERVAL;
 use crate::streams::{STATE, STATUS};
@@ -87,7 +87,8 @@ impl Platform {
         self.set_maintenance(command).await
     }
 
-    /// Stores a state as a partition's checkpoint, with the cursor at the end of its input.
+    /// Publishes what the stage [announces](crate::Stage::announce) for a state, and stores that
+    /// state as the partition's checkpoint, with the cursor at the end of its input.
     async fn install_checkpoint(
         &self,
         stages: &[StageSpec],
@@ -101,12 +102,12 @@ impl Platform {
         for (subject, payload) in outbox.drain() {
             self.put(&subject, self.end_of(&subject).await?, payload).await?;
         }
-        let mut slot = CheckpointSlot::open(self, spec.name, partition).await?;
-        let sequence = slot.cursor().sequence.max(self.end_of(&(spec.input)(partition)).await?);
-        slot.stored.cursor = Some(Cursor { sequence, ..slot.cursor() });
+        let mut storage = CheckpointStorage::open(self, spec.name, partition).await?;
+        let sequence = storage.cursor().sequence.max(self.end_of(&(spec.input)(partition)).await?);
+        storage.stored.cursor = Some(Cursor { sequence, ..storage.cursor() });
         // Forget the writers' stored positions, as some of their subjects may belong to partitions
         // that no longer exist.
-        slot.stored.outputs.clear();
-        slot.store(state).await
+        storage.stored.outputs.clear();
+        storage.store(state).await
     }
 }

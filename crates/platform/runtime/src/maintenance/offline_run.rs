@@ -12,8 +12,7 @@ use crate::platform::Platform;
 use crate::stage::{Outbox, Stage, StageSpec};
 
 /// A copy of one partition's stage, with its unprocessed input.
-struct Partition {
-    /// The stage's name.
+struct OfflinePartition {
     name: &'static str,
     number: u32,
     /// The prefix of the subjects that the partition reads.
@@ -24,7 +23,7 @@ struct Partition {
 
 /// Every stage's partitions in memory, each with its unprocessed input.
 pub(super) struct OfflineRun {
-    partitions: Vec<Partition>,
+    partitions: Vec<OfflinePartition>,
     /// For each subject, the last position of its writer's output that the backup already has.
     covered: HashMap<String, Position>,
     /// The installation's offset that is added to sequences when ids are made from them.
@@ -54,7 +53,7 @@ impl OfflineRun {
     ) {
         let input = (spec.input)(number).trim_end_matches('*').to_owned();
         let waiting = waiting.into();
-        self.partitions.push(Partition {
+        self.partitions.push(OfflinePartition {
             name: spec.name,
             number,
             input,
@@ -79,7 +78,7 @@ impl OfflineRun {
         while let Some(busy) = self.partitions.iter().position(|it| !it.unprocessed.is_empty()) {
             let mut outbox = Outbox::of(self.partitions[busy].name, self.partitions[busy].number);
             while let Some(entry) = self.partitions[busy].unprocessed.pop_front() {
-                let Partition { name, stage, .. } = &mut self.partitions[busy];
+                let OfflinePartition { name, stage, .. } = &mut self.partitions[busy];
                 outbox.run_handler((name, &mut **stage), &entry, self.id_base)?;
                 for (part, (subject, payload)) in (0..).zip(outbox.drain()) {
                     if Some(&Position { input: entry.serial, part }) <= self.covered.get(&subject) {
@@ -103,7 +102,6 @@ impl OfflineRun {
         Ok(self.id_base + self.sequence)
     }
 
-    /// Each partition's saved state.
     pub(super) fn states(&self) -> impl Iterator<Item = PartitionState> {
         self.partitions.iter().map(|it| {
             let state = it.stage.save().into();

@@ -19,7 +19,7 @@ use crate::components::partitions_of;
 use crate::platform::Platform;
 use crate::settings::PARTITIONS;
 use crate::stage::StageSpec;
-use crate::stage::checkpoint_slot::{CheckpointSlot, compress, decompress, key_of};
+use crate::stage::checkpoint_storage::{CheckpointStorage, compress, decompress, key_of};
 use crate::streams::{APPLIED, BLOBS, STATE};
 
 /// The command's name in the maintenance lock. Also the key and the blob group of the stored plan.
@@ -131,7 +131,7 @@ async fn ends_if_drained(platform: &Platform, stages: &[StageSpec]) -> Result<Op
     let mut ends = Vec::new();
     for (spec, partition) in every_partition(stages, platform.partitions()) {
         let end = platform.end_of(&(spec.input)(partition)).await?;
-        if CheckpointSlot::open(platform, spec.name, partition).await?.cursor().sequence < end {
+        if CheckpointStorage::open(platform, spec.name, partition).await?.cursor().sequence < end {
             return Ok(None);
         }
         ends.push(end);

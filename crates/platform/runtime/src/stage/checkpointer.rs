@@ -12,7 +12,7 @@ use portent_proto::state::v1::{Checkpoint, Cursor, Position, SubjectCursor};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout};
 
-use super::checkpoint_slot::CheckpointSlot;
+use super::checkpoint_storage::CheckpointStorage;
 use super::partition::StageContext;
 use crate::health::{HealthCondition, Indicator};
 use crate::lease::Lease;
@@ -50,11 +50,11 @@ pub(super) struct StageSnapshot {
 /// The background task that turns one partition's snapshots into checkpoints.
 pub(super) struct Checkpointer {
     context: Arc<StageContext>,
-    slot: CheckpointSlot,
+    storage: CheckpointStorage,
     lease: Lease,
     /// For each subject, the sequence below which messages have been trimmed.
     trimmed: HashMap<String, u64>,
-    /// The health condition that is raised while a full stream keeps checkpoints from being stored.
+    /// Raised while a full stream keeps checkpoints from being stored.
     failing: Indicator,
     /// Set to ask the partition for a snapshot although it has read nothing new.
     pub(super) wants_snapshot: Arc<AtomicBool>,
@@ -64,14 +64,14 @@ impl Checkpointer {
     pub(super) fn new(
         context: Arc<StageContext>,
         partition: u32,
-        slot: CheckpointSlot,
+        storage: CheckpointStorage,
         lease: Lease,
     ) -> Self {
         let subject = format!("{} {partition}", context.spec.name);
         let failing =
             context.platform.health.indicator(HealthCondition::CheckpointFailing, subject);
         let wants_snapshot = Arc::default();
-        Self { context, slot, lease, trimmed: HashMap::new(), failing, wants_snapshot }
+        Self { context, storage, lease, trimmed: HashMap::new(), failing, wants_snapshot }
     }
 
     /// Stores snapshots until the queue closes. A snapshot that does not fit in its stream is
@@ -94,7 +94,7 @@ impl Checkpointer {
                 }
                 blob_checked = Instant::now();
             } else if blob_checked.elapsed() > BLOB_CHECK_INTERVAL {
-                self.wants_snapshot.store(self.slot.lacks_blob().await?, Ordering::Relaxed);
+                self.wants_snapshot.store(self.storage.lacks_blob().await?, Ordering::Relaxed);
                 blob_checked = Instant::now();
             }
             if !queue.is_closed() {
@@ -103,17 +103,18 @@ impl Checkpointer {
         }
     }
 
-    /// Stores a snapshot. Returns `false` if the stream is full, and the caller should retry later.
+    /// Waits for a snapshot's output, stores the snapshot, and trims its forgotten subjects.
+    /// Returns `false` if the stream is full, and the caller should retry later.
     async fn store(&mut self, snapshot: &mut StageSnapshot) -> Result<bool> {
         for output in snapshot.outputs.drain(..) {
             output.wait().await?;
         }
-        let stored_cursor = self.slot.stored.cursor.replace(snapshot.cursor.clone());
-        self.slot.stored.outputs = snapshot.positions.clone();
-        while let Err(error) = self.slot.store(snapshot.state.clone()).await {
+        let stored_cursor = self.storage.stored.cursor.replace(snapshot.cursor.clone());
+        self.storage.stored.outputs = snapshot.positions.clone();
+        while let Err(error) = self.storage.store(snapshot.state.clone()).await {
             self.lease.wait_until_valid().await;
             match error.downcast_ref() {
-                Some(BusError::Conflict) if self.slot.entry_is_outdated().await? => {}
+                Some(BusError::Conflict) if self.storage.entry_is_outdated().await? => {}
                 Some(BusError::Full(stream)) if !self.context.platform.is_draining => {
                     self.failing.set(Some(format!(
                         "cannot store a checkpoint of `{}`, as the stream `{stream}` is full: it \
@@ -121,8 +122,8 @@ impl Checkpointer {
                          raise that limit",
                         self.context.spec.name
                     )));
-                    self.slot.stored.cursor = stored_cursor;
-                    self.slot.remove_unfinished_blobs().await?;
+                    self.storage.stored.cursor = stored_cursor;
+                    self.storage.remove_unfinished_blobs().await?;
                     return Ok(false);
                 }
                 _ => return Err(error),
@@ -144,7 +145,7 @@ impl Checkpointer {
         let RetentionPolicy::UntilProcessed(age) = self.context.stream.retention else {
             return Ok(());
         };
-        let Checkpoint { cursor, mark, mark_time_ms, .. } = &mut self.slot.stored;
+        let Checkpoint { cursor, mark, mark_time_ms, .. } = &mut self.storage.stored;
         let until = if self.context.is_over_half_full() {
             cursor.clone()
         } else if now_ms() - *mark_time_ms > age.as_millis() as i64 / 2 {

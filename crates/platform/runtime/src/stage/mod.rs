@@ -1,6 +1,6 @@
 //! The [`Stage`] trait that a service implements, with its input and its outbox.
 
-pub(crate) mod checkpoint_slot;
+pub(crate) mod checkpoint_storage;
 mod checkpointer;
 mod partition;
 #[cfg(test)]
@@ -181,7 +181,7 @@ impl Outbox {
         self.messages.push((subject, message.encode_to_vec().into()));
     }
 
-    /// Sends a dead letter, with its id and time filled in.
+    /// Sends and counts a dead letter, with its id and time filled in and a long payload truncated.
     pub fn reject(&mut self, mut letter: DeadLetter) {
         letter.id = format!("{}-{}-{}", self.writer, self.input_id, self.messages.len());
         letter.time_ms = self.stored_ms;

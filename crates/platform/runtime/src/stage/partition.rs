@@ -14,7 +14,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, MissedTickBehavior};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::checkpoint_slot::CheckpointSlot;
+use super::checkpoint_storage::CheckpointStorage;
 use super::checkpointer::{Checkpointer, StageSnapshot};
 use super::{Outbox, PartitionInfo, Stage, StageSpec};
 use crate::components::partitions_of;
@@ -82,10 +82,10 @@ impl StageContext {
     async fn open(
         &self,
         number: u32,
-        slot: &mut CheckpointSlot,
+        storage: &mut CheckpointStorage,
     ) -> Result<(Box<dyn Stage>, usize)> {
         let open = |state| (self.spec.open)(self.platform.partition_info(number), state);
-        let problem = match slot.recover().await?.map(|state| (state.len(), open(state))) {
+        let problem = match storage.recover().await?.map(|state| (state.len(), open(state))) {
             Some((bytes, Ok(stage))) => return Ok((stage, bytes)),
             Some((_, Err(error))) if !self.platform.accept_gaps => {
                 let hint = "cannot restore the checkpoint, which --accept-gaps would discard";
@@ -94,11 +94,11 @@ impl StageContext {
             Some((_, Err(error))) => format!("is unusable ({error:#})"),
             None => "is missing or damaged".to_owned(),
         };
-        let evidence =
+        let symptom =
             format!("the checkpoint of partition {number} {problem}, with its windows and alarms");
         let loss = self.platform.possible_loss(STATE.name, 0);
-        self.platform.report_loss(self.spec.name, &evidence, loss).await?;
-        slot.stored = Checkpoint::default();
+        self.platform.report_loss(self.spec.name, &symptom, loss).await?;
+        storage.stored = Checkpoint::default();
         Ok((open(Bytes::new())?, 0))
     }
 
@@ -123,16 +123,16 @@ impl StageContext {
             has_remedy |= is_remedy;
         }
         let Some(first_ms) = first_ms.filter(|_| has_remedy) else { return Ok(()) };
-        let evidence = format!(
+        let symptom = format!(
             "partition {number} kept crashing, so it removed a rule set before the input that was waiting"
         );
         let loss = self.platform.possible_loss(MATCHES.name, first_ms);
-        Ok(self.platform.report_loss(self.spec.name, &evidence, loss).await?)
+        Ok(self.platform.report_loss(self.spec.name, &symptom, loss).await?)
     }
 }
 
-/// A running partition: its stage, with the stage's reader and writers.
-struct Partition {
+/// A partition's stage, with its reader and writers.
+struct RunningPartition {
     number: u32,
     stage: Box<dyn Stage>,
     reader: Reader,
@@ -157,26 +157,26 @@ struct Partition {
 async fn run(context: Arc<StageContext>, number: u32, lease: Lease) -> Result<()> {
     let context = &context;
     let StageContext { platform, spec, .. } = &**context;
-    let mut slot = CheckpointSlot::new(platform, spec.name, number);
-    let (mut stage, state_bytes) = context.open(number, &mut slot).await?;
-    if slot.stored.starts >= CRASH_LOOP_STARTS {
-        context.recover_from_crash_loop(number, &mut *stage, slot.cursor()).await?;
+    let mut storage = CheckpointStorage::new(platform, spec.name, number);
+    let (mut stage, state_bytes) = context.open(number, &mut storage).await?;
+    if storage.stored.starts >= CRASH_LOOP_STARTS {
+        context.recover_from_crash_loop(number, &mut *stage, storage.cursor()).await?;
     }
     let metrics = PartitionMetrics::new(spec.name, number);
     metrics.record_state(state_bytes);
     let mut writers = Writers::new(platform.bus().clone(), lease.clone());
-    for (subject, stored) in &slot.stored.outputs {
+    for (subject, stored) in &storage.stored.outputs {
         writers.resume(subject, (*stored).into());
     }
     let subject = format!("{} {number}", spec.name);
-    let mut partition = Partition {
+    let mut partition = RunningPartition {
         number,
         is_large: state_bytes > LARGE_STATE_BYTES,
         stage,
         // After a restart, take a checkpoint even without input. That resets the count of starts,
         // which is used to detect a crash loop.
-        is_dirty: slot.stored.starts > 1,
-        reader: platform.read(&(spec.input)(number), slot.cursor()).expect_whole_log(),
+        is_dirty: storage.stored.starts > 1,
+        reader: platform.read(&(spec.input)(number), storage.cursor()).expect_whole_log(),
         writers,
         outbox: Outbox::of(spec.name, number),
         metrics,
@@ -187,10 +187,15 @@ async fn run(context: Arc<StageContext>, number: u32, lease: Lease) -> Result<()
         next_checkpoint: Instant::now() + CHECKPOINT_INTERVALS.0.mul_f64(fastrand::f64()),
         next_urgent_checkpoint: Instant::now(),
     };
-    tracing::info!(stage = spec.name, partition = number, from = slot.cursor().sequence, "running");
+    tracing::info!(
+        stage = spec.name,
+        partition = number,
+        from = storage.cursor().sequence,
+        "running"
+    );
 
     let (snapshots, queue) = mpsc::channel(1);
-    let checkpointer = Checkpointer::new(context.clone(), number, slot, lease.clone());
+    let checkpointer = Checkpointer::new(context.clone(), number, storage, lease.clone());
     let wants_snapshot = checkpointer.wants_snapshot.clone();
     let mut checkpointer = AbortOnDropHandle::new(tokio::spawn(checkpointer.run(queue)));
     let mut housekeeping = tokio::time::interval(HOUSEKEEPING_INTERVAL);
@@ -210,7 +215,7 @@ async fn run(context: Arc<StageContext>, number: u32, lease: Lease) -> Result<()
                     permit.send(snapshot);
                 }
             }
-            step = partition.reader.read() => match step? {
+            outcome = partition.reader.read() => match outcome? {
                 ReadOutcome::Entry(entry) => partition.process(context, entry).await?,
                 ReadOutcome::BookmarkLost { since_ms } => partition.handle_lost_bookmark(context, since_ms).await?,
             },
@@ -224,7 +229,7 @@ async fn run(context: Arc<StageContext>, number: u32, lease: Lease) -> Result<()
     checkpointer.await?
 }
 
-impl Partition {
+impl RunningPartition {
     async fn process(&mut self, context: &StageContext, entry: Entry) -> Result<()> {
         let Entry { serial, follows_gap, ref subject, .. } = entry;
         self.is_dirty = true;
@@ -233,8 +238,8 @@ impl Partition {
             self.metrics.count_gap();
             let (stream, from_ms) = (context.stream.name.to_owned(), entry.previous_ms);
             let loss = Loss { stream, from_ms, to_ms: entry.stored_ms, is_certain: true };
-            let evidence = format!("messages on {subject} had gone before they were processed");
-            context.platform.report_loss(context.spec.name, &evidence, loss).await?;
+            let symptom = format!("messages on {subject} had gone before they were processed");
+            context.platform.report_loss(context.spec.name, &symptom, loss).await?;
         }
 
         let mut span = Span::child_of(entry.provenance.trace.as_ref(), context.spec.name);
@@ -275,11 +280,11 @@ impl Partition {
             return Ok(());
         }
         let number = self.number;
-        let evidence = format!(
+        let symptom = format!(
             "the stream `{name}` has lost the last message that partition {number} had read"
         );
         let loss = context.platform.possible_loss(name, since_ms);
-        Ok(context.platform.report_loss(context.spec.name, &evidence, loss).await?)
+        Ok(context.platform.report_loss(context.spec.name, &symptom, loss).await?)
     }
 
     /// Raises a health condition while a write has been failing for [`REPORT_BLOCKED_AFTER`].
@@ -305,6 +310,7 @@ impl Partition {
     }
 
     /// Bundles saved state with the cursor and pending output, and schedules the next checkpoint.
+    /// Also removes the subjects of long-idle ingest processes from the cursor.
     fn snapshot_of(&mut self, state: Bytes, context: &StageContext) -> StageSnapshot {
         self.metrics.record_state(state.len());
         self.is_large = state.len() > LARGE_STATE_BYTES;

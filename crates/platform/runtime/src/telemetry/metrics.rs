@@ -134,7 +134,6 @@ impl PartitionMetrics {
         INSTRUMENTS.lag_seconds.record(seconds, &self.labels);
     }
 
-    /// Records the size of the partition's saved state.
     pub(crate) fn record_state(&self, bytes: usize) {
         INSTRUMENTS.state_bytes.record(bytes as u64, &self.labels);
     }

@@ -23,8 +23,8 @@ use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-/// Writes Portent's own events from this level up, and its libraries' errors, to standard error
-/// as JSON lines.
+/// Logs Portent's own messages from this level up, and its libraries' errors, to standard error as
+/// JSON lines.
 pub fn log_as_json(level: Level) {
     let targets = Targets::new().with_default(Level::ERROR).with_target("portent", level);
     let lines = tracing_subscriber::fmt::layer().json().flatten_event(true);

@@ -183,7 +183,6 @@ struct Logged<E> {
 }
 
 impl<E> Logged<E> {
-    /// Logs when exports begin to fail or to work again. Returns `result` unchanged.
     fn log_change(&self, result: OTelSdkResult) -> OTelSdkResult {
         let signal = self.endpoint.signal;
         match (&result, self.is_failing.swap(result.is_err(), Ordering::Relaxed)) {

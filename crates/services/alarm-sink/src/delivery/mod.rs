@@ -115,7 +115,6 @@ struct DeliveryJob {
     resend_asked_ms: i64,
     /// The latest message of `alarms` that this job or an earlier run has read.
     last_read: Option<LastRead>,
-    /// The HTTP requests in flight.
     requests: JoinSet<RequestOutcome>,
     /// Dead letters for updates that were given up. They are stored before the delivery state that
     /// no longer lists those updates, so that a crash cannot lose them.
@@ -132,6 +131,7 @@ struct RequestOutcome {
 }
 
 impl DeliveryJob {
+    /// Loads the delivery state, repairs it after any loss in NATS, and applies a resend request.
     async fn load(platform: Platform, destination: Arc<Destination>) -> anyhow::Result<Self> {
         let mut entry = state_entry(&platform, &destination);
         let saved = match entry.read().await?.and_then(|it| Delivery::decode(it).ok()) {
@@ -216,8 +216,8 @@ impl DeliveryJob {
                 result = self.reader.read(), if self.reader.peek().is_none() => {
                     let Some(mut result) = result? else { break };
                     if let Some(lost_end) = result.lost_end.take() {
-                        let evidence = "updates had gone from `alarms` before they were delivered";
-                        self.platform.report_loss(SINK, evidence, lost_end).await?;
+                        let symptom = "updates had gone from `alarms` before they were delivered";
+                        self.platform.report_loss(SINK, symptom, lost_end).await?;
                     }
                     self.handle_read(result);
                     self.filter.load_clock_setting(&self.platform).await?;
@@ -234,7 +234,7 @@ impl DeliveryJob {
     }
 
     /// Attaches the updates that were read again after a restart to their entries in the retry
-    /// queue, and reports any gap in the stream.
+    /// queue. After a gap in the stream, reports it and drops the entries whose updates are gone.
     fn handle_read(&mut self, ReadResult { already_read, loss, .. }: ReadResult) {
         for update in already_read.iter().filter(|update| self.queue.attach(update)) {
             self.alert_extensions.note_inherited(update, now_ms());
@@ -285,7 +285,7 @@ impl DeliveryJob {
     /// Moves the updates that have been read into the retry queue, until it is full. Drops those
     /// that the destination does not want.
     fn admit(&mut self, now_ms: i64) {
-        while self.queue.has_room()
+        while self.queue.has_space()
             && let Some(update) = self.reader.take()
         {
             if self.filter.wants(&update.alarm()) {
@@ -372,7 +372,8 @@ impl DeliveryJob {
         count_dead_letter(SINK);
     }
 
-    /// Updates health and metrics, and stores the dead letters and any changed delivery state.
+    /// Updates health and metrics, stores the dead letters and any changed delivery state, and
+    /// releases the updates that were waiting for that save.
     async fn save(&mut self) -> anyhow::Result<()> {
         let oldest_ms = self.queue.oldest().or(self.reader.peek()).map(|update| update.stored_ms);
         self.metrics.record(&GaugeValues {

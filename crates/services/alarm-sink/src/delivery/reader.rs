@@ -40,7 +40,6 @@ pub(super) struct AlarmReader {
     pub(super) last_read: Option<LastRead>,
 }
 
-/// Describes the loss of the messages from the sequence `first` to `last`.
 fn gap_text(first: u64, last: u64) -> String {
     format!(
         "there is a gap in the stream `alarms`: messages {first} to {last} were removed before \

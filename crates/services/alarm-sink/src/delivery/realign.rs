@@ -30,8 +30,8 @@ async fn first_after(platform: &Platform, time_ms: i64) -> BusResult<u64> {
 
 /// Reports that a destination's delivery state is lost, and returns a new one.
 pub(super) async fn start_afresh(platform: &Platform, name: &str) -> BusResult<Delivery> {
-    let evidence = format!("it is no longer known what `{name}` has yet to be sent");
-    platform.report_loss(SINK, &evidence, platform.possible_loss(STATE.name, 0)).await?;
+    let symptom = format!("it is no longer known what `{name}` has yet to be sent");
+    platform.report_loss(SINK, &symptom, platform.possible_loss(STATE.name, 0)).await?;
     let next = first_after(platform, platform.clock().now_ms() - LOOK_BACK_MS).await?;
     Ok(Delivery { next: Some(UpdatePosition(next, 0).into()), ..Delivery::default() })
 }
@@ -61,8 +61,8 @@ pub(super) async fn realign(
     }
     let before = retry_while_unavailable(|| platform.bus().get(ALARMS.name, reused.0 - 1)).await?;
     let loss = platform.possible_loss(ALARMS.name, before.map_or(0, |it| it.stored_ms));
-    let evidence = format!("the stream `alarms` has lost its end, which `{name}` may not have had");
-    platform.report_loss(SINK, &evidence, loss).await?;
+    let symptom = format!("the stream `alarms` has lost its end, which `{name}` may not have had");
+    platform.report_loss(SINK, &symptom, loss).await?;
     state.next = Some(next.min(reused).into());
     for positions in [&mut state.unfinished, &mut state.abandoned] {
         *positions = Some(positions_in(positions).filter(|position| *position < reused).collect());

@@ -169,8 +169,7 @@ impl RetryQueue {
         self.entries.get(&position)?.update.as_ref()
     }
 
-    /// The interval at which this update's flood (a burst of one rule's alarms) is sent in groups.
-    /// `None` if the update is sent alone.
+    /// The interval at which this update's flood is sent in groups. `None` if it is sent alone.
     fn grouping_ms(&self, update: &QueuedUpdate) -> Option<i64> {
         self.group_floods_ms.filter(|_| !update.flood.is_empty())
     }
@@ -188,8 +187,8 @@ impl RetryQueue {
         self.schedule.insert(first.position, ScheduledTry { due_ms, level, failures });
     }
 
-    /// Takes the updates for one request: the first that is due, and if floods (bursts of one
-    /// rule's alarms) are grouped, the other due updates of the same flood.
+    /// Takes the updates for one request: the first that is due, and if floods are grouped, the
+    /// other due updates of the same flood.
     pub(super) fn take_due(&mut self, order: Order, now_ms: i64) -> Option<Vec<Arc<QueuedUpdate>>> {
         self.schedule.advance(now_ms);
         let first = self.update_at(self.schedule.first_due(order)?)?;
@@ -279,7 +278,7 @@ impl RetryQueue {
         (self.len() as f64 / MAX_UPDATES as f64).max(self.bytes as f64 / MAX_BYTES as f64)
     }
 
-    pub(super) fn has_room(&self) -> bool {
+    pub(super) fn has_space(&self) -> bool {
         self.fill() < 1.0
     }
 

@@ -42,7 +42,7 @@ pub(super) async fn exchange(request: RequestBuilder) -> Result<(), Failure> {
     }
 }
 
-/// Classifies an HTTP status as a kind of failure. `None` for a success.
+/// `None` for a success.
 fn failure_kind(status: StatusCode) -> Option<FailureKind> {
     match status.as_u16() {
         200..=299 => None,

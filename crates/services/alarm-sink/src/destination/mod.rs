@@ -81,7 +81,6 @@ impl Destination {
         self.protocol.resolve_after()
     }
 
-    /// Sends a notification, in one request.
     pub(crate) async fn send(
         &self,
         notification: Notification<'_>,

@@ -37,22 +37,22 @@ pub(crate) struct Settings {
     /// The period, such as "1min", over which the updates of a flood (a burst of one rule's alarms)
     /// are collected and then sent together.
     pub(super) group_floods: Option<String>,
-    rule_sets: Option<Alternatives>,
-    rules: Option<Alternatives>,
+    rule_sets: Option<AllowedValues>,
+    rules: Option<AllowedValues>,
     min_level: Option<u32>,
     #[serde(default)]
-    attributes: BTreeMap<String, Alternatives>,
+    attributes: BTreeMap<String, AllowedValues>,
 }
 
 /// The value of a filter key, such as `rules`: one value, or a list of which any may match.
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "expected text, a number, true, false or a list of those")]
-enum Alternatives {
+enum AllowedValues {
     Text(String),
     Integer(i64),
     Number(f64),
     Bool(bool),
-    List(Vec<Alternatives>),
+    List(Vec<AllowedValues>),
 }
 
 /// A setting's text, given in the file itself, in another file or in an environment variable.
@@ -124,7 +124,7 @@ impl Settings {
     fn route(&self) -> Result<Route> {
         let min_level = self.min_level.unwrap_or(0);
         ensure!(min_level <= 6, "`min_level` must be from 0 to 6");
-        let listed = |key: &str, choice: &Alternatives| {
+        let listed = |key: &str, choice: &AllowedValues| {
             let texts = Some(choice.texts()).filter(|texts| !texts.is_empty());
             texts.with_context(|| format!("`{key}` is empty, so no alarm would pass"))
         };
@@ -139,7 +139,7 @@ impl Settings {
     }
 }
 
-impl Alternatives {
+impl AllowedValues {
     /// Formats each allowed value as text, the form in which alarms carry attribute values.
     fn texts(&self) -> Vec<String> {
         match self {

@@ -72,7 +72,7 @@ fn deliver(
 fn an_update_is_retried_for_the_whole_give_up_period_even_if_the_queue_is_full() {
     for kind in [FailureKind::Rejected, FailureKind::Unavailable] {
         let (mut queue, mut now_ms) = (queue_of(MAX_UPDATES), 100);
-        assert!(!queue.has_room());
+        assert!(!queue.has_space());
         while queue.fail(&plain_update(0), &failure(kind), now_ms).is_none() {
             queue.push(plain_update(u64::MAX), now_ms);
             queue.accept(&plain_update(u64::MAX));

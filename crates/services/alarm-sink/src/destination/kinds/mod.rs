@@ -19,10 +19,9 @@ const MAX_NAME_BYTES: usize = 64;
 /// Builds the destinations of one entry from its settings, its name and the base folder for paths.
 type Configure = fn(&Settings, &str, &Path) -> anyhow::Result<Vec<Destination>>;
 
-/// The parsed destinations file, which has a TOML table for each kind of destination.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct File {
+struct DestinationsFile {
     version: u32,
     #[serde(default)]
     webhooks: BTreeMap<String, Settings>,
@@ -32,7 +31,7 @@ struct File {
 
 /// Parses a destinations file. Paths in it are relative to `folder`.
 pub(crate) fn parse(text: &str, folder: &Path) -> anyhow::Result<Vec<Destination>> {
-    let file: File = portent_runtime::parse_private_toml(text)?;
+    let file: DestinationsFile = portent_runtime::parse_private_toml(text)?;
     ensure!(file.version == 1, "it has version {}, and this release reads 1", file.version);
     let kinds: [(_, _, Configure); _] = [
         ("webhooks", &file.webhooks, webhook::configure),
@@ -57,7 +56,6 @@ pub(crate) fn parse(text: &str, folder: &Path) -> anyhow::Result<Vec<Destination
 mod tests {
     use super::*;
 
-    /// The error that a destinations file with this body gives.
     fn parse_error(body: &str) -> String {
         format!("{:#}", parse(&format!("version = 1\n{body}"), Path::new("/absent")).err().unwrap())
     }

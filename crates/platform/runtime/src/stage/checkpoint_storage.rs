@@ -22,7 +22,7 @@ const FORMAT: u32 = 2;
 const MAX_INLINE_BYTES: usize = 32 << 10;
 
 /// The place on the bus where one partition's checkpoint is kept.
-pub(crate) struct CheckpointSlot {
+pub(crate) struct CheckpointStorage {
     bus: Arc<dyn Bus>,
     /// The name of the partition's blob group, `STAGE-PARTITION`.
     name: String,
@@ -40,8 +40,8 @@ pub(crate) fn key_of(stage: &str, partition: u32) -> String {
     format!("checkpoint.{stage}.{partition}")
 }
 
-/// The sort key that orders checkpoints from oldest to newest.
-fn progress(checkpoint: &Checkpoint) -> (u64, u64) {
+/// Orders checkpoints from oldest to newest.
+fn sort_key(checkpoint: &Checkpoint) -> (u64, u64) {
     checkpoint.cursor.as_ref().map_or((0, 0), |cursor| (cursor.serial, cursor.sequence))
 }
 
@@ -56,7 +56,7 @@ fn decode(stored: Bytes) -> BusResult<Option<Checkpoint>> {
     }
 }
 
-impl CheckpointSlot {
+impl CheckpointStorage {
     pub(super) fn new(platform: &Platform, stage: &str, partition: u32) -> Self {
         Self {
             bus: platform.bus().clone(),
@@ -70,10 +70,10 @@ impl CheckpointSlot {
 
     /// Reads a partition's checkpoint without claiming the partition. Fails if it is undecodable.
     pub(crate) async fn open(platform: &Platform, stage: &str, partition: u32) -> BusResult<Self> {
-        let mut slot = Self::new(platform, stage, partition);
-        slot.stored =
-            slot.read().await?.ok_or_else(|| damaged_checkpoint("it cannot be decoded"))?;
-        Ok(slot)
+        let mut storage = Self::new(platform, stage, partition);
+        storage.stored =
+            storage.read().await?.ok_or_else(|| damaged_checkpoint("it cannot be decoded"))?;
+        Ok(storage)
     }
 
     /// Reads the checkpoint from the key-value entry. Returns an empty checkpoint if the entry is
@@ -106,10 +106,10 @@ impl CheckpointSlot {
     pub(super) async fn recover(&mut self) -> BusResult<Option<Bytes>> {
         'reading: loop {
             let in_entry = self.read().await?;
-            let label = blob::last_label(&*self.bus, &self.name).await?;
-            let labelled = label.map(decode).transpose()?.flatten();
-            let mut candidates = Vec::from_iter(labelled.into_iter().chain(in_entry.clone()));
-            candidates.sort_by_key(progress);
+            let metadata = blob::last_metadata(&*self.bus, &self.name).await?;
+            let in_blob = metadata.map(decode).transpose()?.flatten();
+            let mut candidates = Vec::from_iter(in_blob.into_iter().chain(in_entry.clone()));
+            candidates.sort_by_key(sort_key);
             while let Some(checkpoint) = candidates.pop() {
                 let starts = checkpoint.starts.saturating_add(1);
                 self.stored = Checkpoint { format: FORMAT, starts, ..checkpoint };
@@ -133,8 +133,8 @@ impl CheckpointSlot {
         }
     }
 
-    /// Stores a checkpoint made of `state` and `self.stored`. Fails if another process has written
-    /// the entry meanwhile.
+    /// Stores a checkpoint made of `state` and `self.stored`, and removes the blobs of earlier
+    /// ones. Fails if a stream is full, or another process has written the entry meanwhile.
     pub(crate) async fn store(&mut self, state: Bytes) -> anyhow::Result<()> {
         let mut checkpoint = Checkpoint { format: FORMAT, starts: 0, ..self.stored.clone() };
         if state.len() <= MAX_INLINE_BYTES {
@@ -152,14 +152,13 @@ impl CheckpointSlot {
         let blob = blob::put(&*self.bus, &self.name, &compressed).await?;
         checkpoint.state = Some(State::Blob(blob.name.clone()));
         let checkpoint = Bytes::from(checkpoint.encode_to_vec());
-        blob.label(&*self.bus, checkpoint.clone()).await?;
+        blob.attach_metadata(&*self.bus, checkpoint.clone()).await?;
         self.entry.write(checkpoint).await?;
         self.blob = Some(blob.name.clone());
         Ok(blob.remove_older(&*self.bus).await?)
     }
 
-    /// Stores a checkpoint whose state is small enough to need no blob, and removes the blobs of
-    /// earlier checkpoints.
+    /// As [`Self::store`], for a state that needs no blob.
     async fn store_inline(&mut self, checkpoint: Checkpoint) -> BusResult<()> {
         let blobs = format!("{}.{}.>", blob::STREAM, self.name);
         let stale = match self.may_have_blobs {
@@ -178,7 +177,7 @@ impl CheckpointSlot {
     /// case the caller may overwrite it: NATS has lost the latest checkpoint, or another NATS
     /// client has written there.
     pub(super) async fn entry_is_outdated(&mut self) -> BusResult<bool> {
-        Ok(self.read().await?.is_none_or(|other| progress(&other) < progress(&self.stored)))
+        Ok(self.read().await?.is_none_or(|other| sort_key(&other) < sort_key(&self.stored)))
     }
 
     /// Whether NATS has lost the checkpoint's blob.
@@ -225,7 +224,7 @@ impl Platform {
 
     /// When the last message covered by a partition's checkpoint was stored, or 0 if there is none.
     pub async fn saved_until_ms(&self, stage: &str, partition: u32) -> BusResult<i64> {
-        let cursor = CheckpointSlot::open(self, stage, partition).await?.cursor();
+        let cursor = CheckpointStorage::open(self, stage, partition).await?.cursor();
         Ok(cursor.subjects.values().map(|last| last.stored_ms).max().unwrap_or_default())
     }
 
@@ -237,12 +236,12 @@ impl Platform {
     ) -> BusResult<(Cursor, Bytes)> {
         let mut tried = None;
         loop {
-            let mut slot = CheckpointSlot::open(self, stage, partition).await?;
-            let state = slot.stored.state.clone();
-            match slot.take_state().await {
+            let mut storage = CheckpointStorage::open(self, stage, partition).await?;
+            let state = storage.stored.state.clone();
+            match storage.take_state().await {
                 // A newer checkpoint may have removed the blob meanwhile, so read again.
                 Err(_) if tried != state => tried = state,
-                found => return Ok((slot.cursor(), found?)),
+                found => return Ok((storage.cursor(), found?)),
             }
         }
     }
