@@ -70,8 +70,7 @@ impl Settings {
         (self.clock == Clock::Live).then_some(arrival)
     }
 
-    /// The earliest and the latest time that a reading may have. `None` on the replay clock, which
-    /// takes any.
+    /// The earliest and the latest time that a reading may have. `None` on the replay clock.
     pub(crate) fn valid_times(&self, arrival: Timestamp) -> Option<(Timestamp, Timestamp)> {
         // `arrival` is on NATS's clock. Either that or this machine's clock may be behind, so use
         // the later of the two.

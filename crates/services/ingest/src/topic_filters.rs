@@ -3,7 +3,7 @@
 use anyhow::{bail, ensure};
 
 /// The wildcard syntax of a protocol's topic filters.
-pub(crate) struct Syntax {
+pub(crate) struct FilterSyntax {
     /// The command-line flag that gives such filters, for error messages.
     flag: &'static str,
     separator: char,
@@ -15,7 +15,7 @@ pub(crate) struct Syntax {
     rest_may_be_empty: bool,
 }
 
-pub(crate) const MQTT: Syntax = Syntax {
+pub(crate) const MQTT: FilterSyntax = FilterSyntax {
     flag: "--mqtt-topic",
     separator: '/',
     one_level: "+",
@@ -23,7 +23,7 @@ pub(crate) const MQTT: Syntax = Syntax {
     rest_may_be_empty: true,
 };
 
-pub(crate) const NATS: Syntax = Syntax {
+pub(crate) const NATS: FilterSyntax = FilterSyntax {
     flag: "--nats-subject",
     separator: '.',
     one_level: "*",
@@ -31,7 +31,7 @@ pub(crate) const NATS: Syntax = Syntax {
     rest_may_be_empty: false,
 };
 
-impl Syntax {
+impl FilterSyntax {
     /// Drops each filter that another covers. Fails if two filters overlap only in part.
     pub(crate) fn disjoint(&self, filters: Vec<String>) -> anyhow::Result<Vec<String>> {
         let mut kept: Vec<String> = Vec::new();
@@ -88,8 +88,8 @@ impl Syntax {
 mod tests {
     use super::*;
 
-    /// Runs [`Syntax::disjoint`] on space-separated filters. `None` if it fails.
-    fn disjoint(syntax: &Syntax, filters: &str) -> Option<String> {
+    /// Runs [`FilterSyntax::disjoint`] on space-separated filters. `None` if it fails.
+    fn disjoint(syntax: &FilterSyntax, filters: &str) -> Option<String> {
         Some(syntax.disjoint(filters.split(' ').map(String::from).collect()).ok()?.join(" "))
     }
 

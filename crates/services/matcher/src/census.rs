@@ -30,8 +30,7 @@ const UNREAD_REFRESH_MS: i64 = 3_600_000;
 /// Fields that any reading may have, and that are therefore never reported as undeclared.
 const METADATA_FIELDS: [&str; 4] = ["time", "timestamp", "type", "id"];
 
-/// One partition's record of the types and fields that arrive, compared with those that its rules
-/// read.
+/// The types and fields that arrive in one partition, compared with those that its rules read.
 #[derive(Default)]
 pub(crate) struct Census {
     /// The statistics by rule set index and then by event type. `None` if no rule reads the type.
@@ -50,7 +49,7 @@ struct TypeStats {
     report: ReadType,
     /// The schema slot (field index) of each field in `report.missing`: those that rules read and
     /// that no reading has had.
-    slots: Vec<usize>,
+    missing_slots: Vec<usize>,
     /// The names of the schema's fields, by slot.
     declared: Vec<String>,
     /// Whether rules produce events of this type, so that devices are not expected to send it.
@@ -91,8 +90,8 @@ fn type_stats(set: &str, program: &Program, saved: &[ReadType]) -> Vec<Option<Ty
             missing: missing.collect(),
             ..saved.cloned().unwrap_or_default()
         };
-        let slots = readers.into_keys().collect();
-        Some(TypeStats { report, slots, declared, is_derived: schema.derived })
+        let missing_slots = readers.into_keys().collect();
+        Some(TypeStats { report, missing_slots, declared, is_derived: schema.derived })
     });
     type_stats.collect()
 }
@@ -102,20 +101,21 @@ impl TypeStats {
     /// every field that they read.
     #[inline]
     fn is_complete(&self) -> bool {
-        self.is_derived || self.slots.is_empty() && self.report.readings > 0
+        self.is_derived || self.missing_slots.is_empty() && self.report.readings > 0
     }
 
-    /// Counts one reading. Returns whether the report should be sent again.
+    /// Counts one reading, and takes its fields off the missing list. Returns whether to report.
     fn count(&mut self, values: &[Value]) -> bool {
         let readings = self.report.readings;
-        let missing = self.slots.len();
+        let missing = self.missing_slots.len();
         let report = &mut self.report;
         report.readings = CENSUS_MAX_READINGS.min(readings + 1);
-        while let Some(index) = self.slots.iter().position(|slot| !values[*slot].is_null()) {
-            self.slots.remove(index);
+        while let Some(index) = self.missing_slots.iter().position(|slot| !values[*slot].is_null())
+        {
+            self.missing_slots.remove(index);
             report.missing.remove(index);
         }
-        [0, CENSUS_MAX_READINGS - 1].contains(&readings) || self.slots.len() < missing
+        [0, CENSUS_MAX_READINGS - 1].contains(&readings) || self.missing_slots.len() < missing
     }
 
     /// Records the fields that the schema does not declare. Returns whether any was new.
@@ -160,7 +160,7 @@ impl Census {
         report
     }
 
-    /// Resets the counts of an edited rule set, and those of the unread types, which it may now read.
+    /// Resets the counts of an edited rule set, and of the unread types, which it may now read.
     pub(crate) fn apply_edit(&mut self, set: &str, rules: &Deployment) {
         let mut read = self.save().read;
         read.retain(|it| it.rule_set != set);

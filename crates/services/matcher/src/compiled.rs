@@ -11,7 +11,7 @@ use portent_proto::control::v1::RuleSet;
 /// The compiled sets that any partition of this process still holds.
 static IN_USE: Mutex<Vec<Weak<CompiledSet>>> = Mutex::new(Vec::new());
 
-/// A rule set's source, and the programs compiled from it.
+/// A rule set's definition, and the programs compiled from it.
 pub(crate) struct CompiledSet {
     pub(crate) source: RuleSet,
     pub(crate) program: Program,

@@ -43,18 +43,15 @@ pub(crate) struct Deployment {
     now: Option<Timestamp>,
     /// When NATS stored the last input message.
     stored_ms: i64,
-    /// The size limit of the stream `blobs`, which holds checkpoints, as given by the latest
-    /// change. `room_bytes` is computed from it.
+    /// The latest size limit of the stream `blobs`, from which `room_bytes` is computed.
     pub(crate) blobs_bytes: u64,
     /// How much state the partition's rules may hold together. `None` until `blobs_bytes` is known.
     room_bytes: Option<usize>,
     /// Which rules have been suspended or have had state evicted, as last reported.
     limits: LimitStatus,
-    /// The latest cases in which a rule dropped state to stay within a limit, to report to the
-    /// console.
+    /// The latest cases in which a rule dropped state to stay within a limit, for the console.
     shortages: Vec<Shortage>,
-    /// The counts of arriving types and fields, to report to the console. Only the local stage has
-    /// them.
+    /// The census for the console. Only the local stage has one.
     pub(crate) census: Option<Census>,
     /// The lateness report. Only the local stage on the live clock has one.
     pub(crate) timeliness: Option<Timeliness>,
@@ -167,8 +164,7 @@ impl DeployedSet {
         self.groups.iter_mut().find_map(Group::runner_mut)
     }
 
-    /// The part of the set's checkpoint that describes the set itself, without its rules' running
-    /// state.
+    /// The set's checkpoint, without its rules' running state.
     pub(crate) fn without_state(&self) -> RuleSetState {
         let rule_set = Some(self.compiled.source.clone());
         let generations = self.generations.clone();
@@ -241,8 +237,8 @@ impl Deployment {
         self.runners_mut().for_each(|runner| runner.set_room(room_bytes));
     }
 
-    /// Enforces the limits that are checked after each input message: each rule's output rate, and
-    /// the total state that the partition's rules may hold (the room).
+    /// Enforces the limits that are checked after each input message (each rule's output rate, and
+    /// the room), and collects the message's shortages for the console.
     pub(crate) fn end_message(&mut self, input: &StageInput, results: &mut Results) {
         let passed_ms = input.stored_ms - std::mem::replace(&mut self.stored_ms, input.stored_ms);
         let earned_bytes = (passed_ms.max(0) as usize)
@@ -438,7 +434,8 @@ impl Deployment {
         }
     }
 
-    /// Sends all the results of one input message. `watermark` is `None` on the live clock.
+    /// Sends a message's results and any due status report. `watermark` is `None` on the live
+    /// clock.
     pub(crate) fn send_results(
         &mut self,
         mut results: Results,
@@ -454,7 +451,7 @@ impl Deployment {
         results.finish(watermark, self.groups().flat_map(Group::forecasts), outbox);
     }
 
-    /// Tells the console which change is in effect, and which rules have reached a limit.
+    /// Sends the console the change in effect, and the reports on limits, lateness and the census.
     pub(crate) fn report(&mut self, outbox: &mut Outbox) {
         self.limits = limits_of(self.partition_id, &self.sets);
         let PartitionId { stage, partition, .. } = self.partition_id;

@@ -1,5 +1,5 @@
 //! Applies the removal of a rule set before the partition reaches that change in its input. This
-//! lets an operator remove a set that makes the partition crash repeatedly on earlier input.
+//! lets a user remove a set that makes the partition crash repeatedly on earlier input.
 
 use std::collections::BTreeMap;
 

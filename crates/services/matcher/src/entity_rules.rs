@@ -36,8 +36,7 @@ pub(crate) struct EntitySnapshot {
 }
 
 impl EntitySnapshot {
-    /// Drops the state of the `removed` rules. `under` is the version that the snapshot was taken
-    /// under.
+    /// Drops the state of the `removed` rules. The snapshot was taken under the rules `under`.
     pub(crate) fn forget(&mut self, under: &PastRules, removed: &RemovedRules) -> Result<()> {
         for (index, (set, rules)) in under.local_rules().enumerate() {
             let is_gone =
@@ -118,13 +117,13 @@ impl EntityRules<'_> {
     /// `place` is that time, and the event's ordinal among the entity's events of that time.
     /// `is_own` is false for a report of silence, which does not come from the entity.
     #[inline]
-    pub(crate) fn run_event(&mut self, place: (Timestamp, u32), source: EventValues, is_own: bool) {
+    pub(crate) fn run_event(&mut self, place: (Timestamp, u32), data: EventValues, is_own: bool) {
         let Self { rules: Deployment { sets, bound, .. }, clock, results } = self;
         let (time, ordinal) = place;
-        let (EventValues::InChunk(_, reading) | EventValues::Stored(reading, _)) = source;
+        let (EventValues::InChunk(_, reading) | EventValues::Stored(reading, _)) = data;
         for (index, DeployedSet { binder, chunk, groups, .. }) in sets.values_mut().enumerate() {
             let Some(runner) = groups.iter_mut().find_map(Group::runner_mut) else { continue };
-            let event = match source {
+            let event = match data {
                 EventValues::InChunk(position, _) => chunk.get(position).and_then(|it| it.event),
                 // A reading that does not fit the schema was already rejected on arrival.
                 EventValues::Stored(_, values) => {
@@ -141,7 +140,7 @@ impl EntityRules<'_> {
                 let (record, trigger) = (Record { time, event }, Trigger::Event(reading));
                 runner.on_entity_clock(&mut clock, time, trigger, results, |engine, sink| {
                     engine.set_event_ordinal(ordinal);
-                    match source {
+                    match data {
                         EventValues::InChunk(at, _) => engine.handle_prepared(at, record, sink),
                         EventValues::Stored(..) => engine.handle(record, sink),
                     }
@@ -220,8 +219,7 @@ impl EntityRules<'_> {
         })
     }
 
-    /// Carries the entity's alarm conditions over an edit. `before` has each set's name and version
-    /// before the edit.
+    /// Carries the alarm conditions over an edit. `before` has each set's former name and version.
     pub(crate) fn migrate_alarms(&mut self, time: Timestamp, before: &[(String, u64)]) {
         let Self { rules, clock: EntityClock { entity, alarms, .. }, results } = self;
         let old = std::mem::take(*alarms);
@@ -261,7 +259,6 @@ impl EntityRules<'_> {
     }
 }
 
-/// Calls [`fire_timers`] if the entity clock has a timer that is due by `to`.
 #[inline]
 fn fire_if_due(runner: &mut Runner, clock: &mut ClockInSet, to: Timestamp, results: &mut Results) {
     if runner.engine.entity_next_due(clock.id).is_some_and(|due| due <= to) {
@@ -269,7 +266,8 @@ fn fire_if_due(runner: &mut Runner, clock: &mut ClockInSet, to: Timestamp, resul
     }
 }
 
-/// Fires an entity clock's timers up to `to`. Drops the entity's state if they repeat too often.
+/// Fires an entity clock's timers up to `to`. If they repeat too often, drops the entity's state
+/// and reports a fault.
 #[inline(never)]
 fn fire_timers(runner: &mut Runner, clock: &mut ClockInSet, to: Timestamp, results: &mut Results) {
     let mut has_passed = true;

@@ -22,19 +22,18 @@ use crate::runner::Runner;
 pub(crate) struct Group {
     pub(crate) name: String,
     pub(crate) program: Arc<Program>,
-    role: Role,
+    role: GroupRole,
 }
 
-/// Whether this partition runs a group, forwards events to it, or has no part in it.
-enum Role {
+enum GroupRole {
     Runs(Box<Runner>),
-    Forwards(Router),
+    Forwards(GroupRouter),
     /// The group runs in another stage or partition, and this one sends it nothing.
     Elsewhere,
 }
 
 /// Decides which events a group needs, and which partition of the shared stage gets each.
-pub(crate) struct Router {
+pub(crate) struct GroupRouter {
     /// Drops the events that none of the group's rules would react to.
     prefilter: Prefilter,
     /// How the group is placed: spread over partitions by a key, or in a single one.
@@ -57,8 +56,8 @@ impl Group {
         let PartitionId { stage, partition, partitions } = partition_id;
         let single_home = partition_of(&set.name, partitions);
         let role = match (&plan.site, stage == LOCAL_MATCHER) {
-            (Site::Entity, false) => Role::Elsewhere,
-            (Site::Single, false) if partition != single_home => Role::Elsewhere,
+            (Site::Entity, false) => GroupRole::Elsewhere,
+            (Site::Single, false) if partition != single_home => GroupRole::Elsewhere,
             (Site::Keyed(_) | Site::Single, true) => {
                 let shape = |(_, schema): (_, &Schema)| {
                     Shape::new(&schema.name, schema.fields.iter().map(|field| &field.name))
@@ -66,9 +65,9 @@ impl Group {
                 let shapes = program.schemas().iter().map(shape).collect();
                 let home = if plan.site == Site::Single { single_home } else { partition };
                 let (prefilter, site) = (Prefilter::new(program), plan.site.clone());
-                Role::Forwards(Router { prefilter, site, shapes, home, partitions })
+                GroupRole::Forwards(GroupRouter { prefilter, site, shapes, home, partitions })
             }
-            _ => Role::Runs(Box::new(Runner::new(spec, partitions, saved, carryover)?)),
+            _ => GroupRole::Runs(Box::new(Runner::new(spec, partitions, saved, carryover)?)),
         };
         Ok(Self { name: plan.name.clone(), program: program.clone(), role })
     }
@@ -76,12 +75,12 @@ impl Group {
     /// The runner, which owns the group's engine. `None` unless the rules run in this partition.
     #[inline]
     pub(crate) fn runner(&self) -> Option<&Runner> {
-        if let Role::Runs(runner) = &self.role { Some(runner) } else { None }
+        if let GroupRole::Runs(runner) = &self.role { Some(runner) } else { None }
     }
 
     #[inline]
     pub(crate) fn runner_mut(&mut self) -> Option<&mut Runner> {
-        if let Role::Runs(runner) = &mut self.role { Some(runner) } else { None }
+        if let GroupRole::Runs(runner) = &mut self.role { Some(runner) } else { None }
     }
 
     /// Each rule's name, and what it has used of its budget. Empty unless the rules run here.
@@ -91,15 +90,15 @@ impl Group {
     }
 
     /// The router. `None` unless this partition forwards events to the group.
-    pub(crate) fn router(&self) -> Option<&Router> {
-        if let Role::Forwards(router) = &self.role { Some(router) } else { None }
+    pub(crate) fn router(&self) -> Option<&GroupRouter> {
+        if let GroupRole::Forwards(router) = &self.role { Some(router) } else { None }
     }
 
     /// The partition of the shared stage to forward an event to, and the shape to send it in.
     /// `None` if the group does not need the event from this partition.
     #[inline]
     pub(crate) fn route(&mut self, event: Event, now: Timestamp) -> Option<(u32, Arc<Shape>)> {
-        let Role::Forwards(router) = &mut self.role else { return None };
+        let GroupRole::Forwards(router) = &mut self.role else { return None };
         router.prefilter.passes(event, now).then(|| {
             let slot =
                 if let Site::Keyed(slots) = &router.site { slots.get(&event.ty) } else { None };
@@ -144,7 +143,7 @@ impl Group {
     }
 }
 
-impl Router {
+impl GroupRouter {
     /// The partitions of the shared stage that wait for this partition's watermark.
     pub(crate) fn targets(&self) -> std::ops::Range<u32> {
         if self.site == Site::Single { self.home..self.home + 1 } else { 0..self.partitions }

@@ -5,9 +5,9 @@
 //! forwarded to the partition of their key. The **shared stage** (`shared`) merges the forwarded
 //! events into time order, and runs those rules.
 //!
-//! Both stages hold a `Deployment`. That has the rule sets, a set has `Group`s, and a group that
-//! runs in this partition has a `Runner`, which owns an engine. A `Reporter` converts the engine's
-//! output, and `Results` collects it until the end of the input message.
+//! Both stages hold a `Deployment`. That has the rule sets, a set has `DeployedGroup`s, and a group
+//! that runs in this partition has a `Runner`, which owns an engine. A `Reporter` converts the
+//! engine's output, and `Results` collects it until the end of the input message.
 
 mod census;
 mod compiled;

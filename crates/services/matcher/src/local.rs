@@ -93,8 +93,7 @@ impl LocalStage {
         })
     }
 
-    /// Runs a batch through the local rules, and forwards the events that the rules across entities
-    /// need. Returns how many events the batch had.
+    /// Runs a batch through the local rules, and forwards its events. Returns how many it had.
     fn run_batch(
         &mut self,
         mut batch: EventBatch,
@@ -205,7 +204,7 @@ impl LocalStage {
     }
 
     /// Counts an event in `census`, and queues it for the rules across entities. Makes a dead
-    /// letter for each rule set whose schema the event does not fit.
+    /// letter if the event, or one of its values, does not fit a rule set's schema.
     #[inline]
     fn route(
         &mut self,
@@ -270,16 +269,15 @@ impl LocalStage {
         }
     }
 
-    /// Tells the shared stage which parts of `step_ms`, the wall time since the previous batch,
-    /// were outages.
-    fn forward_outages(&self, batch: &EventBatch, step_ms: Range<i64>, outbox: &mut Outbox) {
+    /// Tells the shared stage of any outages in `span_ms`, the wall time since the previous batch.
+    fn forward_outages(&self, batch: &EventBatch, span_ms: Range<i64>, outbox: &mut Outbox) {
         if batch.paused_ms <= 0 || self.deployment.groups().all(|group| group.router().is_none()) {
             return;
         }
-        let start_of_last = |ms: i64| step_ms.end.saturating_sub(ms.max(0)).max(step_ms.start);
+        let start_of_last = |ms: i64| span_ms.end.saturating_sub(ms.max(0)).max(span_ms.start);
         let broker_down_ms = start_of_last(batch.paused_ms);
         let all_down_ms = start_of_last(batch.paused_ms.saturating_sub(batch.broker_only_ms));
-        let parts = [(broker_down_ms, all_down_ms, true), (all_down_ms, step_ms.end, false)];
+        let parts = [(broker_down_ms, all_down_ms, true), (all_down_ms, span_ms.end, false)];
         for (from_ms, to_ms, is_broker_only) in parts.into_iter().filter(|it| it.0 < it.1) {
             let outage = Some(Outage { from_ms, to_ms, is_broker_only });
             let entry = ForwardEntry { outage, ..Default::default() };
@@ -287,8 +285,8 @@ impl LocalStage {
         }
     }
 
-    /// Sends the shared stage the events that [`Self::route`] has queued, and the watermark if it
-    /// has advanced.
+    /// Sends the shared stage any new broker types, the events that [`Self::route`] has queued, and
+    /// the watermark if it has advanced.
     fn forward(&mut self, watermark: Stamp, outbox: &mut Outbox) {
         let broker_types = std::mem::take(&mut self.new_broker_types);
         for target in (0..self.partition_id.partitions).filter(|_| !broker_types.is_empty()) {

@@ -40,8 +40,7 @@ pub(crate) struct Results {
     /// version of its rule set.
     progress: BTreeMap<(u64, u64), Progress>,
     dead_letters: Vec<DeadLetter>,
-    /// Reports that rules have dropped state. Their arrival times are filled in once the input
-    /// message has been handled.
+    /// Reports that rules have dropped state, still without their arrival times.
     pub(crate) shortages: Vec<Shortage>,
     /// Evicted keys whose alarms are not closed yet.
     pub(crate) evicted_keys: Vec<EvictedKey>,
@@ -62,7 +61,7 @@ enum LogItem {
     /// A match, a cancellation or a transition, with its time.
     Result(Kind, i64),
     /// An advance of the live clock, and how many milliseconds of it were an outage.
-    ClockStep(Range<i64>, i64),
+    ClockAdvance(Range<i64>, i64),
     /// An entry that is not a rule's result, with the partition's clock time if that is known.
     Notice(Kind, Option<i64>),
 }
@@ -174,7 +173,7 @@ impl Results {
     /// `paused_ms` of it was an outage. The local stage calls this before each batch's matches,
     /// even if the clock has not moved.
     pub(crate) fn tick(&mut self, from_ms: i64, to_ms: i64, paused_ms: i64) {
-        self.log(LogItem::ClockStep(from_ms..to_ms, paused_ms));
+        self.log(LogItem::ClockAdvance(from_ms..to_ms, paused_ms));
     }
 
     /// Tells the alarm sink which of a set's rules raise alarms in this partition, after an edit.
@@ -221,7 +220,7 @@ impl Results {
                 LogItem::Result(kind, _) if has_entity_clocks => send(tick_ms, kind),
                 LogItem::Result(kind, time_ms) => send(Some(time_ms), kind),
                 LogItem::Notice(kind, clock_ms) => send(clock_ms, kind),
-                LogItem::ClockStep(Range { start: from_ms, end: to_ms }, paused_ms) => {
+                LogItem::ClockAdvance(Range { start: from_ms, end: to_ms }, paused_ms) => {
                     tick_ms = Some(to_ms);
                     if paused_ms > 0 || interval_ms.is_some_and(|ms| from_ms / ms != to_ms / ms) {
                         send(tick_ms, Kind::Tick(Tick { paused_ms }));
@@ -235,8 +234,7 @@ impl Results {
         }
     }
 
-    /// The progress message to send to the predictor for a rule. An empty one is added on first
-    /// use.
+    /// A rule's progress message for the predictor, which is created on first use.
     pub(crate) fn progress_of(&mut self, forecast: &ForecastRule) -> &mut Progress {
         let ForecastRule { id, rule } = forecast;
         self.progress.entry((id.name_digest, rule.rule_set_version)).or_insert_with(|| Progress {

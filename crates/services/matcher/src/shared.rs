@@ -29,8 +29,7 @@ pub(crate) struct SharedStage {
     early_removals: EarlyRemovals,
     /// Whether the installation uses the live clock or the replay clock.
     clock: Clock,
-    /// Holds the forwarded events and markers until every local partition's watermark has passed
-    /// them.
+    /// Holds forwarded events and markers until every local partition's watermark has passed them.
     merge: Merge<MergeItem>,
     /// Changes that have arrived and have not taken effect. A change takes effect when `merge`
     /// releases its first marker.
@@ -43,7 +42,7 @@ pub(crate) struct SharedStage {
 /// An item that [`SharedStage::merge`] puts in order.
 enum MergeItem {
     Event {
-        address: Arc<TargetGroup>,
+        target: Arc<TargetGroup>,
         reading: Reading,
         values: Box<[Value]>,
     },
@@ -77,16 +76,17 @@ impl SharedStage {
         Ok(shared)
     }
 
-    /// Adds an entry's contents to the merge. Returns how many events it had.
+    /// Adds an entry's events and marker to the merge, and notes its change, outage and broker
+    /// types. Returns how many events it had.
     fn add_to_merge(&mut self, entry: ForwardEntry) -> Result<usize, StageError> {
         let mut count = 0;
         for ForwardedEvents { rule_set, group, events } in entry.groups {
-            let address = Arc::new(TargetGroup { rule_set, group });
+            let target = Arc::new(TargetGroup { rule_set, group });
             let mut readings = Readings::default();
             events.unwrap_or_default().read_into(&mut readings)?;
             for (reading, values) in readings.iter() {
-                let (address, values) = (address.clone(), values.into());
-                let item = MergeItem::Event { address, reading: reading.clone(), values };
+                let (target, values) = (target.clone(), values.into());
+                let item = MergeItem::Event { target, reading: reading.clone(), values };
                 self.merge.add(Stamp::of(reading), item);
             }
             count += readings.len();
@@ -120,8 +120,8 @@ impl SharedStage {
         {
             self.advance(stamp, results);
             match item {
-                MergeItem::Event { address, reading, values } => {
-                    self.run(&address, &reading, &values, results)
+                MergeItem::Event { target, reading, values } => {
+                    self.run(&target, &reading, &values, results)
                 }
                 MergeItem::DueChange(number) => {
                     self.due_change = self.due_change.max(number);
@@ -142,7 +142,7 @@ impl SharedStage {
     }
 
     /// The stamp up to which the rules have run.
-    fn progress(&self) -> Stamp {
+    fn reached_stamp(&self) -> Stamp {
         let stopped = self.deployment.now().filter(|_| self.awaits_change());
         stopped.map_or(self.merge.watermark(), |now| Stamp { time_ms: now.millis(), number: 0 })
     }
@@ -185,25 +185,25 @@ impl SharedStage {
     /// has since removed that group.
     fn run(
         &mut self,
-        address: &TargetGroup,
+        target: &TargetGroup,
         reading: &Reading,
         values: &[Value],
         results: &mut Results,
     ) {
         let Deployment { sets, bound, .. } = &mut self.deployment;
-        let Some(set) = sets.get_mut(&address.rule_set) else { return };
-        let group = set.groups.iter_mut().find(|group| group.name == address.group);
+        let Some(set) = sets.get_mut(&target.rule_set) else { return };
+        let group = set.groups.iter_mut().find(|group| group.name == target.group);
         let Some(runner) = group.and_then(|group| group.runner_mut()) else { return };
         match set.binder.bind(reading, values, bound) {
             Ok(Some(ty)) => runner.run_forwarded(reading, Event { ty, values: bound }, results),
             Ok(None) => {}
-            Err(mismatch) => results.reject(&address.rule_set, mismatch, (reading, values)),
+            Err(mismatch) => results.reject(&target.rule_set, mismatch, (reading, values)),
         }
     }
 
     /// The items that wait in `merge`, encoded for a checkpoint. Consecutive events for one rule
     /// group share one table.
-    fn held(&self) -> Vec<ForwardEntry> {
+    fn save_held(&self) -> Vec<ForwardEntry> {
         let (mut entries, mut table) = (Vec::new(), TableWriter::default());
         let mut items = self.merge.buffered().peekable();
         while let Some((stamp, item)) = items.next() {
@@ -212,14 +212,14 @@ impl SharedStage {
                 MergeItem::DueChange(number) => {
                     (entry.due_change, entry.watermark) = (*number, Some(stamp))
                 }
-                MergeItem::Event { address, reading, values } => {
+                MergeItem::Event { target, reading, values } => {
                     table.push(reading, values);
-                    if let Some((_, MergeItem::Event { address: next, .. })) = items.peek()
-                        && next == address
+                    if let Some((_, MergeItem::Event { target: next, .. })) = items.peek()
+                        && next == target
                     {
                         continue;
                     }
-                    let (rule_set, group) = (address.rule_set.clone(), address.group.clone());
+                    let (rule_set, group) = (target.rule_set.clone(), target.group.clone());
                     let events = Some(table.take());
                     entry.groups.push(ForwardedEvents { rule_set, group, events });
                 }
@@ -234,7 +234,7 @@ impl Stage for SharedStage {
     fn handle(&mut self, input: &StageInput, outbox: &mut Outbox) -> Result<usize, StageError> {
         let entries = ForwardLog::decode(input.payload.clone())?.entries;
         let mut results = self.deployment.begin_message(input);
-        let before = self.progress();
+        let before = self.reached_stamp();
         self.deployment.update_sizes();
         for removal in self.early_removals.take(self.deployment.change_number) {
             self.apply_change(removal, &mut results, outbox)?;
@@ -242,7 +242,7 @@ impl Stage for SharedStage {
         let events =
             entries.into_iter().map(|entry| self.handle_entry(entry, &mut results, outbox)).sum();
         self.deployment.end_message(input, &mut results);
-        let watermark = self.progress();
+        let watermark = self.reached_stamp();
         if watermark > before && self.clock != Clock::Replay {
             results.tick(before.time_ms, watermark.time_ms, 0);
         }
@@ -257,7 +257,7 @@ impl Stage for SharedStage {
         let state = SharedState {
             deployment: Some(self.deployment.save()),
             watermarks: self.merge.watermarks().clone(),
-            held: self.held(),
+            held: self.save_held(),
             changes: self.changes.iter().cloned().collect(),
             due_change: self.due_change,
             clock: self.clock.into(),

@@ -94,14 +94,13 @@ impl Throttle {
         self.items = self.items.saturating_sub(own);
     }
 
-    /// Stops tracking the entities that hold fewer than `least_bytes`.
     fn forget_below(&mut self, least_bytes: usize) {
         self.holdings.retain(|_, holding| holding.bytes >= least_bytes);
         self.bytes = self.holdings.values().map(|holding| holding.bytes).sum();
     }
 
-    /// Whether enough bytes have been added, relative to the free `spare_bytes`, to measure the
-    /// rules' state again. The threshold is low, as an item takes several times its event's size.
+    /// Whether to measure the rules' state again, in which case the count of added bytes restarts.
+    /// The threshold is far below `spare_bytes`, as an item takes several times its event's size.
     pub(crate) fn is_due_for_measuring(&mut self, spare_bytes: usize) -> bool {
         let is_due = self.unmeasured_bytes > spare_bytes / 32;
         self.unmeasured_bytes *= usize::from(!is_due);

@@ -23,7 +23,7 @@ use crate::queue::{Claim, Queue};
 use crate::search::JobProgress;
 
 /// How often a worker rewrites its job's record, to show that it is alive.
-const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(500);
+const KEEPALIVE_INTERVAL: Duration = Duration::from_millis(500);
 
 /// How long shutdown waits to put a job back in the queue. If that fails, another worker takes the
 /// job over once its record stops changing.
@@ -45,7 +45,7 @@ pub async fn serve(platform: Platform) -> anyhow::Result<()> {
         busy.record(1, &[]);
         tracing::info!(job = claim.job.number, "took a job");
         let outcome =
-            match shutdown.run_until_cancelled(run_with_heartbeat(&platform, &mut claim)).await {
+            match shutdown.run_until_cancelled(run_with_keepalive(&platform, &mut claim)).await {
                 Some(Ok(())) => claim.job.state().as_str_name().trim_start_matches("JOB_STATE_"),
                 Some(Err(BusError::Conflict)) => "CANCELLED",
                 Some(Err(error)) => return Err(error.into()),
@@ -59,13 +59,13 @@ pub async fn serve(platform: Platform) -> anyhow::Result<()> {
     }
 }
 
-/// Runs a job, and rewrites its record with its progress every [`HEARTBEAT_INTERVAL`]. Dropping the
+/// Runs a job, and rewrites its record with its progress every [`KEEPALIVE_INTERVAL`]. Dropping the
 /// future stops the search.
-async fn run_with_heartbeat(platform: &Platform, claim: &mut Claim) -> Result<(), BusError> {
+async fn run_with_keepalive(platform: &Platform, claim: &mut Claim) -> Result<(), BusError> {
     let (reporter, job_progress) = watch::channel(JobProgress::default());
     let mut work = std::pin::pin!(run(&**platform.bus(), claim.job.clone(), reporter));
     loop {
-        let result = tokio::time::timeout(HEARTBEAT_INTERVAL, &mut work).await;
+        let result = tokio::time::timeout(KEEPALIVE_INTERVAL, &mut work).await;
         let job = &mut claim.job;
         let JobProgress { progress, improvements } = job_progress.borrow().clone();
         job.improvements = improvements;

@@ -15,7 +15,7 @@ use prost::Message;
 use tokio::time::{Instant, timeout};
 
 /// A running job whose record has not changed for this long has lost its worker.
-const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(5);
+const KEEPALIVE_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long to wait for a record to change before looking for abandoned jobs.
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -56,7 +56,7 @@ impl Queue {
                 }
             }
             let is_free = |(job, changed): &&(Job, Instant)| {
-                job.state() == JobState::Queued || changed.elapsed() > HEARTBEAT_TIMEOUT
+                job.state() == JobState::Queued || changed.elapsed() > KEEPALIVE_TIMEOUT
             };
             let Some((seen, _)) = self.open_jobs.values().find(is_free).cloned() else { continue };
             // Stop tracking the job. If the claim fails, that is because the record has changed,

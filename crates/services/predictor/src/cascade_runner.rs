@@ -132,12 +132,10 @@ impl CascadeRunner {
         }
     }
 
-    /// Tells the cascade that an input message has ended.
     pub(crate) fn end_message(&mut self) {
         self.cascade.end_message();
     }
 
-    /// Withdraws every open forecast of the cascade.
     pub(crate) fn withdraw_all(&mut self, reason: &str, publisher: &mut Publisher) {
         self.cascade.withdraw_all(reason, &mut |output| self.encoder.publish(output, publisher));
         self.encoder.published = Published::default();

@@ -107,7 +107,7 @@ impl Cascades {
     }
 
     /// Gives feeds to their rule set's cascade, or holds them until their version of the set
-    /// arrives.
+    /// arrives. Drops them if the cascade has been removed, or too many are held.
     fn feed(&mut self, feeds: Feeds, publisher: &mut Publisher) {
         match self.runners.get_mut(&feeds.rule_set) {
             Some(runner) if runner.version() >= feeds.rule_set_version => {
@@ -145,7 +145,7 @@ impl Predictor {
     }
 
     /// Gives an imported model to its rule, or keeps it until the rule appears.
-    fn warm_up(&mut self, warm_up: WarmUp) {
+    fn import_model(&mut self, warm_up: WarmUp) {
         self.warm_ups
             .retain(|old| (&old.rule_set, &old.rule) != (&warm_up.rule_set, &warm_up.rule));
         self.warm_ups.push(warm_up);
@@ -161,7 +161,7 @@ impl Stage for Predictor {
     fn handle(&mut self, input: &StageInput, outbox: &mut Outbox) -> Result<usize, StageError> {
         let ProgressLog { entries, warm_ups, rule_sets, feeds, blobs_bytes } =
             ProgressLog::decode(input.payload.clone())?;
-        warm_ups.into_iter().for_each(|warm_up| self.warm_up(warm_up));
+        warm_ups.into_iter().for_each(|warm_up| self.import_model(warm_up));
         let publisher = &mut Publisher::new(&self.partition_info, input.id(), outbox);
         if input.follows_gap {
             self.rules.values_mut().for_each(|rule| rule.withdraw_all(GAP_REASON, publisher));

@@ -9,10 +9,10 @@ use portent_proto::progress::v1::AnticipatedRule;
 use portent_runtime::telemetry::meter;
 
 /// Reads one metric from a model. `None` if it has no value yet.
-type Measure = fn(&Model) -> Option<f64>;
+type MetricFn = fn(&Model) -> Option<f64>;
 
 /// Each metric's name and description, and the function that reads it from a model.
-const MEASURES: [(&str, &str, Measure); 9] = [
+const METRICS: [(&str, &str, MetricFn); 9] = [
     ("threshold", "The probability at which a forecast becomes a prediction", |m| {
         Some(m.scorecard().threshold)
     }),
@@ -32,14 +32,14 @@ const MEASURES: [(&str, &str, Measure); 9] = [
     }),
 ];
 
-static GAUGES: LazyLock<[(Gauge<f64>, Measure); 9]> = LazyLock::new(|| {
-    MEASURES.map(|(name, about, measure)| {
+static GAUGES: LazyLock<[(Gauge<f64>, MetricFn); 9]> = LazyLock::new(|| {
+    METRICS.map(|(name, about, measure)| {
         let name = format!("portent.forecast.{name}");
         (meter().f64_gauge(name).with_description(about).build(), measure)
     })
 });
 
-/// The labels under which one rule's gauges are recorded. Dropping this sets the gauges to NaN,
+/// The attributes under which one rule's gauges are recorded. Dropping this sets the gauges to NaN,
 /// since another replica may take the rule over.
 pub(crate) struct RuleMetrics([KeyValue; 2]);
 

@@ -68,8 +68,7 @@ impl<'a> Publisher<'a> {
         self.outbox.reject(DeadLetter { reason, source, ..DeadLetter::default() });
     }
 
-    /// Sends input for the rules that read predictions to the partition that runs their rule set's
-    /// cascade.
+    /// Sends feeds to the partition that runs their rule set's cascade.
     pub(crate) fn send_feeds(&mut self, feeds: Feeds) {
         let PartitionInfo { partition, partitions, .. } = *self.partition_info;
         let target = predictor_partition_of(&feeds.rule_set, "", partitions);
@@ -116,7 +115,9 @@ impl<'a> Publisher<'a> {
             kind: Some(kind),
         };
         let partition = self.partition_info.partition;
-        if let Some(alarm) = report.predicted.then(|| self.warning(&report, step, sent)).flatten() {
+        if let Some(alarm) =
+            report.predicted.then(|| self.update_warning(&report, step, sent)).flatten()
+        {
             let log = TransitionLog { alarms: vec![alarm], ..TransitionLog::default() };
             self.outbox.send(TRANSITIONS.subject(0, format_args!("{PREDICTOR}-{partition}")), &log);
         }
@@ -126,7 +127,12 @@ impl<'a> Publisher<'a> {
 
     /// The update of an early warning that `report` causes, if any. A prediction raises a warning.
     /// The attempt's outcome or the forecast's withdrawal, whichever comes first, ends it.
-    fn warning(&self, report: &Report, step: Option<&Step>, sent: &mut Published) -> Option<Alarm> {
+    fn update_warning(
+        &self,
+        report: &Report,
+        step: Option<&Step>,
+        sent: &mut Published,
+    ) -> Option<Alarm> {
         let id = format!("{}-{}", self.partition_info.installation, report.id);
         let time_ms = report.time_ms;
         let Some(Kind::Forecast(forecast)) = &report.kind else {

@@ -38,8 +38,7 @@ pub(crate) struct RulePredictor {
     /// step keeps the description that it came with.
     pub(crate) description: Arc<AnticipatedRule>,
     model: Model,
-    /// On the replay clock, puts the sources' steps in event order. Each comes with its
-    /// description.
+    /// On the replay clock, puts the sources' steps, each with its description, in event order.
     merge: Merge<(Arc<AnticipatedRule>, Step)>,
     /// On the live clock, the time that each source (a matcher partition) has reached.
     clocks: BTreeMap<u32, i64>,
@@ -50,8 +49,7 @@ pub(crate) struct RulePredictor {
     /// The gauges of the model's accuracy. `None` for a rule that is not forecast, and only passes
     /// events on to the rules that read predictions.
     metrics: Option<RuleMetrics>,
-    /// The predictions, outcomes and events that have yet to be sent to the rules that read
-    /// predictions.
+    /// The predictions, outcomes and events yet to be sent to the rules that read predictions.
     feeds: Vec<Feed>,
 }
 
@@ -89,8 +87,7 @@ impl RulePredictor {
     ) {
         let Progress { rule, source, mut steps, watermark, retired, clock_ms } = progress;
         let description = Arc::new(rule.unwrap_or_default());
-        // A different number of sources means a repartition, so restart the merge with the new
-        // number.
+        // A different number of sources means a repartition, so restart the merge.
         if description.sources != self.description.sources {
             Arc::make_mut(&mut self.description).sources = description.sources;
             self.merge.restart(description.sources);
@@ -111,7 +108,7 @@ impl RulePredictor {
                 Some(_) => {
                     self.merge.add(step.stamp.unwrap_or_default(), (description.clone(), step))
                 }
-                None => self.live_step(&description, &step, publisher),
+                None => self.apply_live(&description, &step, publisher),
             }
         }
         if retired {
@@ -121,14 +118,14 @@ impl RulePredictor {
             self.merge.advance_watermark(source, watermark);
         }
         while let Some((_, (description, step))) = self.merge.release() {
-            self.tick(step.time_ms, publisher);
-            self.step(&description, &step, publisher);
+            self.advance(step.time_ms, publisher);
+            self.apply_step(&description, &step, publisher);
         }
         self.clocks.extend(clock_ms.map(|time_ms| (source, time_ms)));
         let merged = self.merge.watermark();
         let clock_ms = self.slowest_clock();
         if !self.is_retired() {
-            self.tick(clock_ms.unwrap_or(merged.time_ms), publisher);
+            self.advance(clock_ms.unwrap_or(merged.time_ms), publisher);
             if !self.feeds.is_empty() || (merged, clock_ms) != before {
                 self.send_feeds(watermark.and(Some(merged)), publisher);
             }
@@ -136,8 +133,7 @@ impl RulePredictor {
         self.metrics.iter().for_each(|metrics| metrics.record(&self.model));
     }
 
-    /// On the live clock, the time that the slowest source has reached. `None` until a source has
-    /// reported its time.
+    /// On the live clock, the time that the slowest source has reached, once any has reported.
     fn slowest_clock(&self) -> Option<i64> {
         self.clocks.values().min().copied()
     }
@@ -162,7 +158,7 @@ impl RulePredictor {
     }
 
     /// Advances the model's clock to `time_ms`, and publishes the updates that its timers cause.
-    fn tick(&mut self, time_ms: i64, publisher: &mut Publisher) {
+    fn advance(&mut self, time_ms: i64, publisher: &mut Publisher) {
         let Self { model, description, published, feeds, .. } = self;
         model.tick(Timestamp::from_millis(time_ms), &mut |notice| {
             feeds.extend(CascadeInput::of_notice(0, notice, true).map(|feed| to_message(feed, 0)));
@@ -183,10 +179,10 @@ impl RulePredictor {
     }
 
     /// Applies a step on the live clock, where a correction may later cancel it.
-    fn live_step(&mut self, rule: &Arc<AnticipatedRule>, step: &Step, publisher: &mut Publisher) {
+    fn apply_live(&mut self, rule: &Arc<AnticipatedRule>, step: &Step, publisher: &mut Publisher) {
         self.revise(rule, publisher);
         self.model.enable_journal();
-        self.step(rule, step, publisher);
+        self.apply_step(rule, step, publisher);
         // Send the feeds of a cancellation now, in a message of their own. The cascade sorts each
         // message's feeds by time, which could put the replacement feeds before them.
         if step.state() == AttemptState::Cancelled && rule.feeds && !self.feeds.is_empty() {
@@ -195,7 +191,7 @@ impl RulePredictor {
     }
 
     /// Gives the model one step of the rule's progress, and publishes the resulting updates.
-    fn step(&mut self, rule: &Arc<AnticipatedRule>, step: &Step, publisher: &mut Publisher) {
+    fn apply_step(&mut self, rule: &Arc<AnticipatedRule>, step: &Step, publisher: &mut Publisher) {
         self.revise(rule, publisher);
         let [values, event] = [&step.values, &step.event]
             .map(|row| row.iter().map(from_wire).collect::<Vec<Value>>());

@@ -27,13 +27,13 @@ pub(crate) struct RecentDigests {
     /// Every digest in `buckets`, for fast lookup.
     all: HashSet<u64>,
     /// The digests grouped by when they were added, oldest first.
-    buckets: VecDeque<Bucket>,
+    buckets: VecDeque<DigestBucket>,
     /// How many digests each owner has, indexed by [`EntityHash`].
     counts_by_owner: Vec<u32>,
 }
 
 /// The digests added from the uptime `since_ms` on, each with its owner.
-struct Bucket {
+struct DigestBucket {
     since_ms: i64,
     digests: Vec<(EntityHash, u64)>,
 }
@@ -47,7 +47,7 @@ impl RecentDigests {
             let mut owners = owners.as_chunks().0.iter().map(|it| EntityHash::from_le_bytes(*it));
             let owned = digests.into_iter().map(|it| (owners.next().unwrap_or_default(), it));
             let digests = owned.filter(|(owner, digest)| seen.register(*owner, *digest)).collect();
-            let bucket = Bucket { since_ms, digests };
+            let bucket = DigestBucket { since_ms, digests };
             seen.buckets.extend((!bucket.digests.is_empty()).then_some(bucket));
             seen.limit_to(most);
         }
@@ -55,7 +55,7 @@ impl RecentDigests {
     }
 
     pub(crate) fn save(&self) -> Vec<SeenDigests> {
-        let save = |Bucket { since_ms, digests }: &Bucket| SeenDigests {
+        let save = |DigestBucket { since_ms, digests }: &DigestBucket| SeenDigests {
             since_ms: *since_ms,
             digests: digests.iter().map(|(_, digest)| *digest).collect(),
             owners: digests.iter().flat_map(|(owner, _)| owner.to_le_bytes()).collect(),
@@ -75,20 +75,19 @@ impl RecentDigests {
             return false;
         }
         match self.buckets.back_mut() {
-            Some(Bucket { since_ms, digests })
+            Some(DigestBucket { since_ms, digests })
                 if now_ms - *since_ms < BUCKET_MS && digests.len() < BUCKET_DIGESTS =>
             {
                 digests.push((owner, digest))
             }
-            _ => {
-                self.buckets.push_back(Bucket { since_ms: now_ms, digests: vec![(owner, digest)] })
-            }
+            _ => self
+                .buckets
+                .push_back(DigestBucket { since_ms: now_ms, digests: vec![(owner, digest)] }),
         }
         true
     }
 
-    /// Adds a digest to the set, and returns whether it is new. The caller must then put it in a
-    /// bucket.
+    /// Adds a digest to `all`, and returns whether it is new. The caller must put it in a bucket.
     #[inline]
     fn register(&mut self, owner: EntityHash, digest: u64) -> bool {
         let is_new = self.all.insert(digest);
@@ -107,7 +106,7 @@ impl RecentDigests {
     /// Drops the digests that are older than [`WINDOW_MS`], and then evicts down to about
     /// [`MAX_DIGESTS`]. Returns how many were evicted.
     pub(crate) fn expire(&mut self, now_ms: i64) -> usize {
-        let is_old = |bucket: &&Bucket| bucket.since_ms <= now_ms - WINDOW_MS - BUCKET_MS;
+        let is_old = |bucket: &&DigestBucket| bucket.since_ms <= now_ms - WINDOW_MS - BUCKET_MS;
         let old = self.buckets.iter().take_while(is_old).map(|bucket| bucket.digests.len()).sum();
         self.remove_oldest(old, None);
         self.limit_to(MAX_DIGESTS)
@@ -131,7 +130,7 @@ impl RecentDigests {
         let is_chosen = |owner: EntityHash| only.is_none_or(|only| only == owner);
         let mut index = 0;
         while count > 0
-            && let Some(Bucket { digests, .. }) = self.buckets.get_mut(index)
+            && let Some(DigestBucket { digests, .. }) = self.buckets.get_mut(index)
         {
             let before = digests.len();
             for (owner, digest) in digests.extract_if(.., |it| is_chosen(it.0)).take(count) {

@@ -34,8 +34,7 @@ pub(crate) struct RetryFilter {
     /// The digest of the id of this batch's last undated reading. Consecutive readings with one id
     /// came in the same message, so the repeated id does not mean that a counter has restarted.
     previous_id: Option<u64>,
-    /// A cache of recent shapes, each with the digests of its type name and then of its field
-    /// names.
+    /// A cache of recent shapes, each with the digests of its type name and then of its fields.
     shapes: Vec<(Arc<Shape>, Vec<u64>)>,
 }
 
@@ -150,7 +149,7 @@ impl RetryFilter {
             let digest = mix(mix(id, time_ms.cast_unsigned()), content);
             self.seen.insert(entity as EntityHash, digest, now_ms)
         } else {
-            self.is_new_undated(entity, id, content, now_ms)
+            self.insert_undated(entity, id, content, now_ms)
         }
     }
 
@@ -158,7 +157,7 @@ impl RetryFilter {
     /// whether it is new. A known id with the same values is a retry. A known id with other values
     /// shows that the entity's counter of ids has restarted, so later readings are not compared
     /// with those from before the restart.
-    fn is_new_undated(&mut self, entity: u64, id: u64, content: u64, now_ms: i64) -> bool {
+    fn insert_undated(&mut self, entity: u64, id: u64, content: u64, now_ms: i64) -> bool {
         let owner = entity as EntityHash;
         let shares_message = self.previous_id.replace(id) == Some(id);
         let mut count = self.restarts.get(&entity).map_or(0, |restarts| restarts.count);

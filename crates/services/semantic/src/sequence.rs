@@ -12,8 +12,7 @@ use portent_proto::reading::v1::ReadingBatch;
 use portent_proto::state::v1::{FormerNumbers, Sender};
 use portent_runtime::streams::partition_of;
 
-/// The most senders that are remembered. Beyond this, the one that has been quiet longest is
-/// forgotten.
+/// The most senders that are remembered. Beyond this, the one quiet for longest is forgotten.
 const MAX_SENDERS: usize = 1_000;
 
 /// A checkpoint of format 1 lacks a sender's latest reading time. That time is then assumed to be

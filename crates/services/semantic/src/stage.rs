@@ -140,7 +140,8 @@ impl SemanticStage {
         })
     }
 
-    /// Drops a batch's retries and queues the rest. Returns how many readings the batch had.
+    /// Notes a batch's settings and any outage before it, drops its retries, and queues or sends
+    /// the rest. Returns how many readings the batch had.
     fn accept(
         &mut self,
         mut batch: ReadingBatch,
@@ -206,8 +207,8 @@ impl SemanticStage {
         is_unnumbered && self.accepted.is_empty() && is_idle
     }
 
-    /// Applies the catalog to the accepted readings, and sends the events and any reports of
-    /// silence.
+    /// Applies the catalog to the accepted readings, and sends the events and any reports of silent
+    /// entities and unknown sensors.
     fn flush(&mut self, outbox: &mut Outbox) {
         let Some(clock) = self.clock else { return };
         let (mut events, mut unknown) = (std::mem::take(&mut self.scratch), Vec::new());

@@ -1,7 +1,5 @@
 //! Detects outages from the pauses between batches' arrivals, and counts the **uptime**: the time
 //! that has passed without an outage.
-//!
-//! A **step** is the time from one arrival to the next.
 
 use portent_runtime::MAX_SKEW_MS;
 
@@ -9,7 +7,7 @@ use portent_runtime::MAX_SKEW_MS;
 const TICK_MS: i64 = 1_000;
 
 /// A pause between two arrivals that is longer than this is an outage.
-const LONGEST_STEP_MS: i64 = 3 * TICK_MS;
+const LONGEST_PAUSE_MS: i64 = 3 * TICK_MS;
 
 /// An arrival time more than this before NATS stored its batch is assumed to be from a wrong clock.
 const LONGEST_QUEUE_MS: i64 = 60_000;
@@ -51,7 +49,7 @@ impl Uptime {
         }
         let (before, now) = (self.arrival_ms, self.arrival_ms.max(arrival_ms));
         let outage_since = |up_ms: i64| {
-            if now - up_ms > LONGEST_STEP_MS { now - before.max(up_ms + TICK_MS) } else { 0 }
+            if now - up_ms > LONGEST_PAUSE_MS { now - before.max(up_ms + TICK_MS) } else { 0 }
         };
         let paused_ms = outage_since(self.linked_ms);
         let broker_only_ms = paused_ms - outage_since(before);
@@ -70,9 +68,9 @@ mod tests {
 
     /// The seconds of outage before each arrival. An arrival is given as its second, and whether
     /// its replica was disconnected from the broker.
-    fn outages<const N: usize>(steps: [(i64, bool); N]) -> [i64; N] {
+    fn outages<const N: usize>(arrivals: [(i64, bool); N]) -> [i64; N] {
         let mut time = Uptime::default();
-        steps.map(|(second, is_cut_off)| {
+        arrivals.map(|(second, is_cut_off)| {
             time.step(1_000 * second, 1_000 * second, is_cut_off).millis / 1_000
         })
     }
@@ -84,9 +82,9 @@ mod tests {
 
     /// The arrival time and the uptime, in seconds, after each batch. A batch is given as the
     /// second at which it claims to have arrived, and the second at which NATS stored it.
-    fn times<const N: usize>(steps: [(i64, i64); N]) -> [(i64, i64); N] {
+    fn times<const N: usize>(arrivals: [(i64, i64); N]) -> [(i64, i64); N] {
         let mut time = Uptime::default();
-        steps.map(|(claimed, stored)| {
+        arrivals.map(|(claimed, stored)| {
             assert_eq!(time.step(1_000 * claimed, 1_000 * stored, false), Outage::default());
             (time.arrival_ms / 1_000, time.uptime_ms / 1_000)
         })
@@ -94,21 +92,21 @@ mod tests {
 
     #[test]
     fn an_implausible_arrival_time_is_replaced_by_the_storage_time() {
-        let steps = [(5_000, 5_000), (8_601, 5_001), (5_002, 5_002), (1_403, 5_003)];
-        assert_eq!(times(steps), [(5_000, 0), (5_001, 1), (5_002, 2), (5_003, 3)]);
+        let arrivals = [(5_000, 5_000), (8_601, 5_001), (5_002, 5_002), (1_403, 5_003)];
+        assert_eq!(times(arrivals), [(5_000, 0), (5_001, 1), (5_002, 2), (5_003, 3)]);
     }
 
     #[test]
     fn an_arrival_time_far_ahead_of_nats_is_set_back_and_the_uptime_keeps_counting() {
-        let steps = [(8_600, 8_600), (8_601, 8_601), (5_002, 5_002), (5_003, 5_003)];
-        assert_eq!(times(steps), [(8_600, 0), (8_601, 1), (5_002, 1), (5_003, 2)]);
+        let arrivals = [(8_600, 8_600), (8_601, 8_601), (5_002, 5_002), (5_003, 5_003)];
+        assert_eq!(times(arrivals), [(8_600, 0), (8_601, 1), (5_002, 1), (5_003, 2)]);
     }
 
     #[test]
     fn readings_from_a_replica_that_is_disconnected_from_the_broker_do_not_end_an_outage() {
-        let steps =
+        let arrivals =
             [(100, false), (102, true), (104, true), (106, true), (107, false), (108, true)];
-        assert_eq!(outages(steps), [0, 0, 2, 2, 1, 0]);
+        assert_eq!(outages(arrivals), [0, 0, 2, 2, 1, 0]);
     }
 
     #[test]

@@ -25,10 +25,10 @@ pub(super) const PROTOCOL: &str = "nats";
 
 /// How many bytes of received messages may wait to be queued, counting [`MESSAGE_OVERHEAD_BYTES`]
 /// extra for each. Plain NATS has no backpressure, and its client silently drops what is not read.
-const BACKLOG_BYTES: usize = 64 << 20;
+const BUFFER_BYTES: usize = 64 << 20;
 const MESSAGE_OVERHEAD_BYTES: usize = 256;
 
-/// A received message that is not yet queued, with the permit for its part of [`BACKLOG_BYTES`].
+/// A received message that is not yet queued, with the permit for its part of [`BUFFER_BYTES`].
 type Waiting = (async_nats::Message, OwnedSemaphorePermit);
 
 pub(crate) struct Subscriptions {
@@ -68,15 +68,15 @@ impl Subscriptions {
     /// Serves until shutdown, and then until every message already received is stored and answered.
     pub(crate) async fn serve(self, context: Arc<IngestContext>) {
         let client = self.client.clone();
-        let (backlog, waiting) = mpsc::unbounded_channel();
-        tokio::join!(self.receive(&context, backlog), store(&context, &client, waiting));
+        let (buffer, waiting) = mpsc::unbounded_channel();
+        tokio::join!(self.receive(&context, buffer), queue_and_reply(&context, &client, waiting));
         _ = client.flush().await;
     }
 
-    /// Moves arriving messages to `backlog`. When there is no space, refuses those that expect a
+    /// Moves arriving messages to `buffer`. When there is no space, refuses those that expect a
     /// reply and drops the others.
-    async fn receive(mut self, context: &IngestContext, backlog: mpsc::UnboundedSender<Waiting>) {
-        let backlog_space = Arc::new(Semaphore::new(BACKLOG_BYTES));
+    async fn receive(mut self, context: &IngestContext, buffer: mpsc::UnboundedSender<Waiting>) {
+        let buffer_space = Arc::new(Semaphore::new(BUFFER_BYTES));
         let mut lost = 0_u64;
         let mut is_draining = false;
         loop {
@@ -92,13 +92,13 @@ impl Subscriptions {
             };
             let Some(message) = message else { return };
             let cost = (message.length + MESSAGE_OVERHEAD_BYTES) as u32;
-            let permit = backlog_space.clone().try_acquire_many_owned(cost);
+            let permit = buffer_space.clone().try_acquire_many_owned(cost);
             let permit = permit.map_err(|_| Refusal::Full("the backlog of ingest is full".into()));
             // While the queue refuses input, immediately refuse any message that expects a reply.
-            // Its sender can retry, and would time out if the message waited in `backlog`.
+            // Its sender can retry, and would time out if the message waited in `buffer`.
             let refusal = context.queue.refusal().filter(|_| message.reply.is_some());
             match refusal.map_or(permit, Err) {
-                Ok(permit) => _ = backlog.send((message, permit)),
+                Ok(permit) => _ = buffer.send((message, permit)),
                 Err(refusal) => {
                     metrics::count_refusal(PROTOCOL);
                     if let Some(subject) = message.reply {
@@ -116,7 +116,7 @@ impl Subscriptions {
 }
 
 /// Queues each waiting message, and replies once it is stored if its sender expects that.
-async fn store(
+async fn queue_and_reply(
     context: &IngestContext,
     client: &Client,
     mut waiting: mpsc::UnboundedReceiver<Waiting>,
@@ -124,7 +124,7 @@ async fn store(
     let mut decoder = Decoder::new(context);
     let replies = TaskTracker::new();
     while let Some((message, _permit)) = waiting.recv().await {
-        let receipt = context.queue.submit(read(&mut decoder, &message)).await;
+        let receipt = context.queue.submit(decode(&mut decoder, &message)).await;
         if let Some(subject) = message.reply {
             let client = client.clone();
             replies.spawn(async move { reply(&client, subject, receipt.stored().await).await });
@@ -134,8 +134,7 @@ async fn store(
     replies.wait().await;
 }
 
-/// Decodes one message into a batch.
-fn read(decoder: &mut Decoder, message: &async_nats::Message) -> IngestBatch {
+fn decode(decoder: &mut Decoder, message: &async_nats::Message) -> IngestBatch {
     let headers = message.headers.iter().flat_map(|headers| headers.iter());
     let headers =
         headers.filter_map(|(name, values)| Some((name.as_ref(), values.first()?.as_str())));

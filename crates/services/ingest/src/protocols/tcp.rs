@@ -33,7 +33,7 @@ const LINGER: Duration = Duration::from_secs(1);
 
 /// The one line of JSON that a client is sent, at the end of the connection.
 #[derive(Default, Serialize)]
-struct Summary {
+struct ConnectionSummary {
     #[serde(flatten)]
     counts: Counts,
     /// Why ingest ended the connection, if the client did not.
@@ -76,8 +76,8 @@ async fn handle_connection(
     mut stream: Connection,
 ) -> io::Result<()> {
     let (receipts, mut queued) = mpsc::channel::<Receipt>(MAX_BATCHES_IN_FLIGHT);
-    let reading = admit(context, gate, &mut stream, receipts);
-    let reading = context.platform.shutdown().run_until_cancelled(reading);
+    let receiving = authenticate_and_read(context, gate, &mut stream, receipts);
+    let receiving = context.platform.shutdown().run_until_cancelled(receiving);
     let counting = async {
         let mut counts = Counts::default();
         while let Some(receipt) = queued.recv().await {
@@ -85,14 +85,14 @@ async fn handle_connection(
         }
         io::Result::Ok(counts)
     };
-    let (ending, counts) = tokio::join!(reading, counting);
+    let (ending, counts) = tokio::join!(receiving, counting);
     let error = match ending {
         None => Some(Refusal::stopping().to_string()),
         Some(Err(ConnectionError::Denied(denial))) => Some(denial.to_string()),
         Some(Err(ConnectionError::Broken(error))) => return Err(error),
         Some(Ok(())) => None,
     };
-    let mut line = serde_json::to_vec(&Summary { counts: counts?, error })?;
+    let mut line = serde_json::to_vec(&ConnectionSummary { counts: counts?, error })?;
     line.push(b'\n');
     stream.write_all(&line).await?;
     stream.shutdown().await?;
@@ -102,7 +102,7 @@ async fn handle_connection(
 
 /// Authenticates the client by its first line, and then reads the rest. A token line is removed
 /// even if none is needed, so that it does not become a dead letter.
-async fn admit(
+async fn authenticate_and_read(
     context: &IngestContext,
     gate: &AccessGate,
     stream: &mut Connection,
@@ -171,7 +171,7 @@ async fn read(
 
 /// Reads a connection in blocks of whole lines, each with as many lines as have arrived.
 struct Lines<R> {
-    source: R,
+    stream: R,
     buffer: Vec<u8>,
     /// How many bytes at the start of the buffer were returned by the last call.
     consumed: usize,
@@ -189,9 +189,9 @@ enum LineBlock<'a> {
 }
 
 impl<R: AsyncRead + Unpin> Lines<R> {
-    fn new(source: R) -> Self {
+    fn new(stream: R) -> Self {
         let buffer = Vec::new();
-        Self { source, buffer, consumed: 0, read_size: MIN_READ_BYTES, in_long_line: false }
+        Self { stream, buffer, consumed: 0, read_size: MIN_READ_BYTES, in_long_line: false }
     }
 
     /// The next block of lines. `None` at the end of the input.
@@ -205,7 +205,7 @@ impl<R: AsyncRead + Unpin> Lines<R> {
             }
             let most = self.read_size.min(MAX_LINE_BYTES + 1 - unfinished);
             self.buffer.reserve(most);
-            let count = (&mut self.source).take(most as u64).read_buf(&mut self.buffer).await?;
+            let count = (&mut self.stream).take(most as u64).read_buf(&mut self.buffer).await?;
             if count == 0 {
                 self.consumed = unfinished;
                 return Ok((unfinished > 0).then_some(LineBlock::Whole(&self.buffer)));

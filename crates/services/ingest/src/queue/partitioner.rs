@@ -29,7 +29,7 @@ pub(super) struct Partitioner {
     numbered: u64,
     buffers: Vec<PartitionBuffer>,
     /// A cache of the last entity and its partition, as a device's readings mostly come together.
-    latest: Option<(Text, usize)>,
+    last_entity: Option<(Text, usize)>,
 }
 
 /// The readings collected for one partition.
@@ -53,7 +53,7 @@ impl Partitioner {
     pub(super) fn new(template: ReadingBatch, replica: &str, partitions: u32) -> Self {
         let buffers = (0..partitions).map(|_| PartitionBuffer::default()).collect();
         let replica = replica.to_owned();
-        Self { template, replica, numbered: 0, buffers, latest: None }
+        Self { template, replica, numbered: 0, buffers, last_entity: None }
     }
 
     /// Takes readings until one partition's batch is full, and returns each batch with its
@@ -113,10 +113,10 @@ impl Partitioner {
 
     #[inline]
     fn buffer_of(&mut self, entity: &Text) -> &mut PartitionBuffer {
-        self.latest.take_if(|(latest, _)| latest != entity);
+        self.last_entity.take_if(|(last, _)| last != entity);
         let find =
             || (entity.clone(), partition_of(entity.as_str(), self.buffers.len() as u32) as usize);
-        let partition = self.latest.get_or_insert_with(find).1;
+        let partition = self.last_entity.get_or_insert_with(find).1;
         &mut self.buffers[partition]
     }
 }

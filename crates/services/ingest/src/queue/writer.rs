@@ -41,7 +41,7 @@ const LONGEST_LINGER: Duration = Duration::from_millis(25);
 /// A partition that has had no batch for this long gets a tick.
 const TICK_MS: i64 = 1_000;
 /// How often [`QueueWriter::update_status`] runs.
-const REPORT_INTERVAL: Duration = Duration::from_millis(100);
+const STATUS_INTERVAL: Duration = Duration::from_millis(100);
 const MAX_JOBS_PER_WRITE: usize = 1_024;
 /// The name under which this task reports its readiness to the replica's health checks.
 const HEALTH_NAME: &str = "ingest's writers";
@@ -60,11 +60,11 @@ pub(super) struct QueueWriter {
     /// For each partition, the arrival time of its last batch.
     written_ms: Vec<i64>,
     /// How many batches have been written since the last wait between writes.
-    batches: u32,
+    batch_count: u32,
     /// How many readings have been written since the last wait between writes.
-    readings: usize,
+    reading_count: usize,
     /// How many dead letters have been written. It supplies the id of a dead letter that has none.
-    letters: u64,
+    letter_count: u64,
     /// The fraction of the stream of readings that is in use.
     stream_fill: watch::Receiver<f64>,
     /// The queue's free space, as a semaphore with one permit per byte.
@@ -82,9 +82,9 @@ impl QueueWriter {
             position: Position::default(),
             written_subjects: BTreeSet::new(),
             written_ms: vec![0; platform.partitions() as usize],
-            batches: 0,
-            readings: 0,
-            letters: 0,
+            batch_count: 0,
+            reading_count: 0,
+            letter_count: 0,
             stream_fill: platform.watch_fill(READINGS),
             queue_space: Arc::new(Semaphore::new(QUEUE_BYTES)),
             refusal: watch::Sender::new(None),
@@ -93,13 +93,13 @@ impl QueueWriter {
     }
 
     pub(super) async fn run(mut self, mut queue: mpsc::UnboundedReceiver<Job>) {
-        let mut reports = tokio::time::interval(REPORT_INTERVAL);
+        let mut reports = tokio::time::interval(STATUS_INTERVAL);
         reports.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let (mut jobs, mut next_cut) = (Vec::new(), Instant::now());
+        let (mut jobs, mut next_write) = (Vec::new(), Instant::now());
         loop {
             let more = async {
-                if next_cut > Instant::now() {
-                    tokio::time::sleep_until(next_cut).await;
+                if next_write > Instant::now() {
+                    tokio::time::sleep_until(next_write).await;
                 }
                 queue.recv_many(&mut jobs, MAX_JOBS_PER_WRITE).await
             };
@@ -112,17 +112,17 @@ impl QueueWriter {
                     let began = Instant::now();
                     self.process_jobs(std::mem::take(&mut jobs)).await;
                     let linger = self.take_linger();
-                    next_cut = if count < MAX_JOBS_PER_WRITE { began + linger } else { began };
+                    next_write = if count < MAX_JOBS_PER_WRITE { began + linger } else { began };
                 }
             }
         }
     }
 
     /// How long to wait after the writes just made, so that input which arrives meanwhile is
-    /// batched together.
+    /// batched together. Resets the counts of those writes.
     fn take_linger(&mut self) -> Duration {
-        let messages = std::mem::take(&mut self.batches).min(self.platform.partitions());
-        let readings = u32::try_from(std::mem::take(&mut self.readings)).unwrap_or(u32::MAX);
+        let messages = std::mem::take(&mut self.batch_count).min(self.platform.partitions());
+        let readings = u32::try_from(std::mem::take(&mut self.reading_count)).unwrap_or(u32::MAX);
         (Duration::from_secs(1) * messages / MESSAGES_PER_SECOND + LINGER_PER_READING * readings)
             .min(LONGEST_LINGER)
     }
@@ -156,7 +156,8 @@ impl QueueWriter {
         }
     }
 
-    /// Writes `input`, together with the inputs in `later` that were joined to it.
+    /// Writes `input` and the inputs in `later` that were joined to it, and signals `waiting` once
+    /// they are stored.
     async fn write_input(
         &mut self,
         mut input: IngestBatch,
@@ -168,14 +169,14 @@ impl QueueWriter {
         let count =
             input.readings.len() + later.iter().map(|input| input.readings.len()).sum::<usize>();
         span.set("readings", count as i64);
-        self.readings += count;
+        self.reading_count += count;
         let provenance =
             Provenance { arrival_ms: Some(input.arrival.millis()), trace: span.trace() };
 
         for mut letter in std::mem::take(&mut input.letters) {
-            self.letters += 1;
+            self.letter_count += 1;
             if letter.id.is_empty() {
-                letter.id = format!("{}-{}", self.platform.replica(), self.letters);
+                letter.id = format!("{}-{}", self.platform.replica(), self.letter_count);
             }
             count_dead_letter(&letter.source);
             let subject = format!("{}.{}", DEAD.name, self.platform.replica());
@@ -211,11 +212,11 @@ impl QueueWriter {
         }
     }
 
-    /// Writes a batch to a partition's log of readings.
+    /// Writes a batch to a partition's log of readings, flagged if the MQTT broker is unreachable.
     async fn write_to(&mut self, partition: u32, mut batch: ReadingBatch, provenance: &Provenance) {
         batch.is_cut_off = self.missing_subscriptions.load(Ordering::Relaxed) > 0;
         self.written_ms[partition as usize] = batch.arrival_ms;
-        self.batches += 1;
+        self.batch_count += 1;
         let log = ReadingLog { entries: vec![ReadingEntry { kind: Some(Kind::Batch(batch)) }] };
         self.write(READINGS.subject(partition, self.platform.replica()), log, provenance).await;
     }
@@ -233,8 +234,7 @@ impl QueueWriter {
         self.written_subjects.insert(subject);
     }
 
-    /// For each subject written since the last call, a barrier that waits until those writes are
-    /// stored.
+    /// For each subject written since the last call, a barrier that waits for those writes.
     fn take_barriers(&mut self) -> Vec<WriteBarrier> {
         let subjects = std::mem::take(&mut self.written_subjects);
         subjects.iter().map(|subject| self.writers.writer(subject).barrier()).collect()

@@ -52,8 +52,8 @@ const MAX_SENSORS: usize = 64;
 pub(super) struct ArrivalStats {
     /// The wall time at which the last event arrived.
     pub(super) last_arrival_ms: i64,
-    transport: Transport,
-    /// The total downtime of `transport` when the last event arrived.
+    uplink: Transport,
+    /// The total downtime of `uplink` when the last event arrived.
     downtime_ms: i64,
     /// The newest event time so far.
     newest_ms: Option<i64>,
@@ -152,9 +152,9 @@ impl ArrivalStats {
 
     /// Forgets the learned offset and delays, after the wall clock has been set back.
     pub(super) fn reset_after_set_back(&mut self, wall: &WallClock) {
-        let (newest, transport) = (self.newest_ms.map(Timestamp::from_millis), self.transport);
+        let (newest, uplink) = (self.newest_ms.map(Timestamp::from_millis), self.uplink);
         *self = newest.map(|newest| Self::resume(newest, 0, wall)).unwrap_or_default();
-        (self.transport, self.downtime_ms) = (transport, wall.downtime(transport).total_ms);
+        (self.uplink, self.downtime_ms) = (uplink, wall.downtime(uplink).total_ms);
     }
 
     /// Notes that the catalog has reported the entity as silent. If the entity has never sent an
@@ -193,7 +193,7 @@ impl ArrivalStats {
             return self.note_repeat(time_ms, sensor, wall);
         }
         self.has_other_times = true;
-        if time_ms < newest_ms && self.is_set_back(time_ms, timeline, wall) {
+        if time_ms < newest_ms && self.detect_set_back(time_ms, timeline, wall) {
             (time_ms, kind) = (wall.now_ms - self.offset_ms, TimeKind::SetBack(device_time));
             (self.shift_ms, self.irregular) = (time_ms - device_ms, None);
         }
@@ -255,7 +255,7 @@ impl ArrivalStats {
             (self.has_other_times, self.offset_before_burst_ms) = (false, self.offset_ms);
             self.follows_outage = self.newest_ms.is_some() && self.downtime_since_ms(wall) > 0;
         }
-        (self.last_arrival_ms, self.transport) = (wall.now_ms, wall.transport);
+        (self.last_arrival_ms, self.uplink) = (wall.now_ms, wall.uplink);
         self.downtime_ms = self.downtime(wall).total_ms;
     }
 
@@ -286,10 +286,10 @@ impl ArrivalStats {
             || lag_ms < self.offset_ms - OFFSET_UNCERTAINTY_MS && keeps_pace() && leaves_gap()
     }
 
-    /// Whether an event that is older than the newest shows that the device's clock was set back.
-    /// Such a clock keeps a steady lag, whereas the lag of uploaded readings keeps changing.
+    /// Notes an event that is older than the newest, and returns whether the device's clock was set
+    /// back. Such a clock keeps a steady lag, whereas the lag of uploads keeps changing.
     #[cold]
-    fn is_set_back(&mut self, time_ms: i64, timeline: &Timeline, wall: &WallClock) -> bool {
+    fn detect_set_back(&mut self, time_ms: i64, timeline: &Timeline, wall: &WallClock) -> bool {
         let lag_ms = wall.now_ms - time_ms;
         let was_orderly = !self.is_disordered(wall);
         let is_far_behind = self.newest_ms > Some(time_ms + HOUR_MS);
@@ -307,8 +307,7 @@ impl ArrivalStats {
             && (run.was_orderly || is_far_behind)
     }
 
-    /// Updates the offset with one event's lag, first starting a new window if the current one is
-    /// over.
+    /// Updates the offset with one event's lag, after starting a new window if one is due.
     #[inline]
     fn note_lag(&mut self, lag_ms: i64) {
         if self.burst.time_ms - self.window.time_ms >= OFFSET_WINDOW_MS
@@ -427,20 +426,19 @@ impl ArrivalStats {
         waited_ms.max(self.last_arrival_ms + wall.grace_ms()) + self.downtime_since_ms(wall)
     }
 
-    /// How long the entity's transport has been down since its last event arrived.
+    /// How long the entity's uplink has been down since its last event arrived.
     #[inline]
     fn downtime_since_ms(&self, wall: &WallClock) -> i64 {
         self.downtime(wall).total_ms - self.downtime_ms
     }
 
-    /// The downtime of the transport that the entity last used.
+    /// The downtime of the uplink that the entity last used.
     #[inline]
     pub(super) fn downtime<'w>(&self, wall: &'w WallClock) -> &'w Downtime {
-        wall.downtime(self.transport)
+        wall.downtime(self.uplink)
     }
 
-    /// Converts `downtime_ms` from the `old` partition's running total of downtime to the `new`
-    /// partition's, in a repartition.
+    /// In a repartition, converts `downtime_ms` from the `old` clock's total to the `new` one's.
     pub(super) fn rebase_downtime(&mut self, old: &WallClock, new: &WallClock) {
         self.downtime_ms += self.downtime(new).total_ms - self.downtime(old).total_ms;
     }

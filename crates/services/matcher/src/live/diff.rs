@@ -23,8 +23,8 @@ pub(super) struct ResultDiff {
     /// The rerun's notices that a rule has lost state, which are sent without being compared.
     doubts: Vec<Doubt>,
     /// The old matches. Each becomes `None` when the rerun repeats it.
-    unmatched: Vec<Option<SentMatch>>,
-    /// Indexes into `unmatched`, by the match's content.
+    old_matches: Vec<Option<SentMatch>>,
+    /// Indexes into `old_matches`, by the match's content.
     by_content: BTreeMap<Vec<u8>, VecDeque<usize>>,
     /// The rerun's matches that had not been sent before.
     late_matches: Vec<Match>,
@@ -53,8 +53,8 @@ impl ResultDiff {
         match sent {
             SentResult::Match(row) => {
                 let indexes = self.by_content.entry(row.content.clone()).or_default();
-                indexes.push_back(self.unmatched.len());
-                self.unmatched.push(Some(row));
+                indexes.push_back(self.old_matches.len());
+                self.old_matches.push(Some(row));
             }
             SentResult::Transition { rule_set, transition } => {
                 self.transitions.entry(rule_set).or_default()[0].push(transition);
@@ -67,13 +67,13 @@ impl ResultDiff {
     pub(super) fn reuse_id_if_repeat(&mut self, result: &mut RuleResult) -> bool {
         let RuleResult::Match(row) = result else { return false };
         let index = self.by_content.get_mut(&content_of(row)).and_then(VecDeque::pop_front);
-        index.and_then(|index| self.unmatched[index].take()).map(|old| row.id = old.id).is_some()
+        index.and_then(|index| self.old_matches[index].take()).map(|old| row.id = old.id).is_some()
     }
 
     /// Whether the rerun gave no more new matches than there were old ones. If so, the size of the
     /// journal already bounds the output, which need not count against the rules' output budget.
     pub(super) fn is_mostly_repeats(&self) -> bool {
-        self.late_matches.len() <= self.unmatched.len()
+        self.late_matches.len() <= self.old_matches.len()
     }
 
     /// Adds a result of the rerun.
@@ -105,7 +105,7 @@ impl ResultDiff {
         let restore = |SentMatch { id, version, content }| {
             Some(Match { id, rule_set_version: version, ..Match::decode(&*content).ok()? })
         };
-        let cancellation = self.unmatched.into_iter().flatten().filter_map(restore);
+        let cancellation = self.old_matches.into_iter().flatten().filter_map(restore);
         let cancellation = cancellation.filter(|row| !rules.is_suspended(&row.rule_set, &row.rule));
         let cancelled = cancellation.map(|row| results.cancel(row)).count();
         self.late_matches.into_iter().for_each(|row| results.publish(RuleResult::Match(row)));

@@ -59,8 +59,8 @@ pub(super) struct EntityDriver<'a> {
 }
 
 impl EntityDriver<'_> {
-    /// Handles the event at `position` in the current chunk. A prompt, ordinary event runs at once,
-    /// and any other is buffered.
+    /// Handles the event at `position` in the current chunk. An ordinary event that is in order
+    /// runs at once, as does one without an entity. Any other is buffered.
     #[inline]
     pub(super) fn handle_event(
         &mut self,
@@ -77,7 +77,7 @@ impl EntityDriver<'_> {
         lateness.count_event(timing.delay_ms);
 
         let now = entity.timeline.position;
-        let source = EventValues::InChunk(position, reading);
+        let data = EventValues::InChunk(position, reading);
         let runs_at_once = timing.kind == TimeKind::Ordinary
             && entity.buffer.is_none()
             && now.latest.is_some()
@@ -87,7 +87,7 @@ impl EntityDriver<'_> {
         // Events without an entity may come from many devices, so they have no order to restore.
         if runs_at_once || entity.name.is_empty() {
             let time = now.clock.map_or(timing.time, |clock| clock.max(timing.time));
-            self.run_event(StoredEvent { time, shape, values }, source);
+            self.run_event(StoredEvent { time, shape, values }, data);
         } else {
             let event = StoredEvent { time: timing.time, shape, values: values.to_vec() };
             self.buffer_arrival(event, timing);
@@ -204,11 +204,12 @@ impl EntityDriver<'_> {
         let time = waiting.map_or(reached, |first| first.min(reached));
         let time = entity.timeline.position.clock.map_or(time, |clock| clock.max(time));
         let shape = self.partition.shapes.intern(report).digest;
-        let source = EventValues::InChunk(position, report);
-        self.run_silence_report(StoredEvent { time, shape, values }, source);
+        let data = EventValues::InChunk(position, report);
+        self.run_silence_report(StoredEvent { time, shape, values }, data);
     }
 
-    /// Runs the buffered events, the correction and the timers that are due.
+    /// Runs the buffered events, the correction and the timers that are due. Timers do not fire for
+    /// an entity whose only date is over a year old.
     pub(super) fn wake(&mut self) {
         if !self.awaits_first_upload()
             && let Some(mut buffer) = self.entity.buffer.take()
@@ -324,8 +325,9 @@ impl EntityDriver<'_> {
         timer.map(|due| self.silence_reaches_ms(due)).into_iter().chain(held_ms).min()
     }
 
-    /// Frees the entity's journal and clock, and returns true. Returns false, and does nothing, if
-    /// an alarm or a timer still needs the entity.
+    /// Frees the entity's journal and clock, unless an alarm or a timer still needs them, and
+    /// returns whether it did. An entity whose only date is over a year old loses its alarms and
+    /// state, and is always freed.
     pub(super) fn forget(&mut self) -> bool {
         let timeline = &mut self.entity.timeline;
         if self.entity.arrivals.has_lone_old_date() && !self.entity.name.is_empty() {

@@ -27,8 +27,7 @@ pub(super) struct Entities {
     /// Clock ids, hashed by entity name.
     ids: HashTable<u32>,
     hasher: DefaultHashBuilder,
-    /// The clock id that was looked up last, cached because a device's readings mostly arrive
-    /// together.
+    /// The clock id that was looked up last, as a device's readings mostly arrive together.
     last_used_id: usize,
     /// The entities, indexed by clock id. An unused id has `None`.
     slots: Vec<Option<Entity>>,
@@ -42,8 +41,7 @@ pub(super) struct Entities {
 /// The live clock's state for one entity.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Entity {
-    /// The entity's name. It is empty for the one entry that stands for all events without an
-    /// entity.
+    /// The entity's name. Empty for the entry that stands for all events without an entity.
     pub(super) name: Text,
     pub(super) arrivals: ArrivalStats,
     pub(super) buffer: Option<Box<ReorderBuffer>>,
@@ -65,7 +63,6 @@ impl Entity {
 }
 
 impl Entities {
-    /// Rebuilds the table from its entities, indexed by clock id.
     pub(super) fn from_slots(slots: Vec<Option<Entity>>) -> Self {
         let mut entities = Self::default();
         for (id, entity) in slots.into_iter().enumerate() {
@@ -84,7 +81,6 @@ impl Entities {
         (0..self.slots.len()).filter(|id| self.slots[*id].is_some()).collect()
     }
 
-    /// Converts the table into its entities, indexed by clock id.
     pub(super) fn into_slots(self) -> Vec<Option<Entity>> {
         self.slots
     }
@@ -176,15 +172,13 @@ impl Entities {
         }
     }
 
-    /// Reschedules an entity to be woken at `wake_ms`.
     pub(super) fn wake_at(&mut self, id: usize, wake_ms: i64) {
         let before = std::mem::replace(&mut self.get(id).wake_ms, wake_ms);
         self.wakes.remove(&(before, id));
         self.wakes.insert((wake_ms, id));
     }
 
-    /// The clock id of an entity that is due to be woken. It stays due until it is rescheduled or
-    /// removed.
+    /// The clock id of the first entity to wake. It stays due until it is rescheduled or removed.
     pub(super) fn due(&self, now_ms: i64) -> Option<usize> {
         self.wakes.first().filter(|(wake_ms, _)| *wake_ms <= now_ms).map(|(_, id)| *id)
     }

@@ -1,7 +1,8 @@
 //! Combines the delays of all of a partition's entities (its **fleet**). From them come the
 //! partition's watermark, and how long a new entity's timers wait for late events.
 //!
-//! An entity's **learned wait** is how long its timers wait to cover its own usual delay.
+//! An entity's **learned wait** is how long its timers wait to cover its own usual delay. It is
+//! **new** until it has sent enough for that delay to be known.
 
 use portent_event::Text;
 use portent_proto::event::v1::Stamp;
@@ -20,7 +21,7 @@ pub(super) const WATERMARK_CAP_MS: i64 = 6 * MINUTE_MS;
 
 /// The watermark is rounded down to a multiple of this, because each advance costs a message to
 /// every partition that waits for it.
-const WATERMARK_STEP_MS: i64 = 500;
+const WATERMARK_ROUNDING_MS: i64 = 500;
 
 /// The recent delays of all of a partition's entities.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -75,14 +76,13 @@ impl SlidingMax {
 }
 
 impl FleetDelay {
-    /// Expires old delays, and adds `uptime_step_ms` to the time for which no event has arrived.
-    pub(super) fn tick(&mut self, uptime_step_ms: i64, wall: &WallClock) {
+    /// Expires old delays, and adds `uptime_ms` to the time for which no event has arrived.
+    pub(super) fn tick(&mut self, uptime_ms: i64, wall: &WallClock) {
         self.waits.expire(wall.now_ms);
         self.lags.expire(wall.now_ms);
-        self.silence_ms += uptime_step_ms;
+        self.silence_ms += uptime_ms;
     }
 
-    /// Updates the fleet's delays with one event's `timing` and its entity's statistics, `stats`.
     #[inline]
     pub(super) fn observe(
         &mut self,
@@ -130,7 +130,7 @@ impl FleetDelay {
     /// The time up to which all the partition's events are assumed to have arrived.
     pub(super) fn watermark(&self, wall: &WallClock) -> Stamp {
         let time_ms = wall.now_ms - self.watermark_delay_ms(wall);
-        Stamp { time_ms: time_ms - time_ms.rem_euclid(WATERMARK_STEP_MS), number: u64::MAX }
+        Stamp { time_ms: time_ms - time_ms.rem_euclid(WATERMARK_ROUNDING_MS), number: u64::MAX }
     }
 
     /// The partition's event time, against which forecasts expire. It trails the newest event by

@@ -16,8 +16,7 @@ use crate::rule_result::EvictedKey;
 const SHORTEST_OUTAGE_MS: i64 = 2 * SECOND_MS;
 
 impl EntityDriver<'_> {
-    /// Borrows the rules for running this entity. The caller must [record](Self::record_results)
-    /// any results.
+    /// Borrows the rules to run this entity. The caller must then call [`Self::record_results`].
     #[inline(always)]
     pub(super) fn entity_rules(&mut self) -> EntityRules<'_> {
         let (entity, alarms) = (&self.entity.name, &mut self.entity.timeline.alarms);
@@ -35,7 +34,7 @@ impl EntityDriver<'_> {
     /// Appends one of the entity's own events to the journal, and runs it. The event must not be
     /// before the entity's clock.
     #[inline(always)]
-    pub(super) fn run_event(&mut self, event: StoredEvent<&[Value]>, source: EventValues) {
+    pub(super) fn run_event(&mut self, event: StoredEvent<&[Value]>, data: EventValues) {
         let (time, before) = (event.time, self.entity.timeline.position);
         if before.latest.is_some_and(|latest| (time - latest).millis() > YEAR_MS) {
             self.start_afresh(time);
@@ -50,24 +49,24 @@ impl EntityDriver<'_> {
         if self.entity.timeline.journal.is_active() {
             self.entity.timeline.journal.add_entry(JournalEntry::Event(event));
         }
-        self.deliver(time, true, source);
+        self.deliver(time, true, data);
     }
 
     /// Appends the catalog's report that the entity is silent to the journal, and runs it. The
     /// report must not be before the entity's clock.
-    pub(super) fn run_silence_report(&mut self, event: StoredEvent<&[Value]>, source: EventValues) {
+    pub(super) fn run_silence_report(&mut self, event: StoredEvent<&[Value]>, data: EventValues) {
         let time = event.time;
         self.run_silence(time);
         self.entity.timeline.journal.add_entry(JournalEntry::SilenceReport(event));
-        self.deliver(time, false, source);
+        self.deliver(time, false, data);
     }
 
     /// Gives an event to the rules, and records the results. `is_own` is true if the entity sent
     /// the event, and false for the catalog's report that the entity is silent.
     #[inline]
-    fn deliver(&mut self, time: Timestamp, is_own: bool, source: EventValues) {
+    fn deliver(&mut self, time: Timestamp, is_own: bool, data: EventValues) {
         let ordinal = self.entity.timeline.position.take_event(time, is_own);
-        self.entity_rules().run_event((time, ordinal), source, is_own);
+        self.entity_rules().run_event((time, ordinal), data, is_own);
         self.record_results();
     }
 

@@ -57,7 +57,7 @@ pub(super) enum JournalEntry<V = Vec<Value>> {
     },
 }
 
-/// An entity's progress in time, its alarm conditions and its journal. The engines hold the rest of
+/// An entity's position in time, its alarm conditions and its journal. The engines hold the rest of
 /// its rules' state.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Timeline {
@@ -247,7 +247,6 @@ impl Journal {
         self.bytes += append(&mut last.entries, &entry);
     }
 
-    /// Records a result that has been sent.
     pub(super) fn add_sent(&mut self, sent: &SentResult) {
         self.bytes += self.segments.back_mut().map_or(0, |last| append(&mut last.sent, sent));
     }
@@ -305,7 +304,7 @@ impl Journal {
         self.drop_oldest((0..self.segments.len()).find(is_needed).unwrap_or(self.segments.len()));
     }
 
-    /// Drops the oldest segments until the rest fit in `bytes`.
+    /// Drops the oldest segments until the rest fit in `bytes`. If none is left, recording pauses.
     pub(super) fn trim_to(&mut self, bytes: usize, now_ms: i64) {
         while self.bytes > bytes {
             self.drop_oldest(1);

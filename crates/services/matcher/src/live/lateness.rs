@@ -20,7 +20,7 @@ const PERIOD_MS: i64 = 10 * MINUTE_MS;
 const MAX_PER_CAUSE: usize = 10;
 
 /// The exported counters. [`METRICS`] gives the description of each.
-struct Metrics {
+struct LatenessMetrics {
     backlog: Counter<u64>,
     wrong_dates: Counter<u64>,
     missed_watermark: Counter<u64>,
@@ -28,13 +28,13 @@ struct Metrics {
     cancellations: Counter<u64>,
 }
 
-static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
+static METRICS: LazyLock<LatenessMetrics> = LazyLock::new(|| {
     let make = |name, description| {
         let counter = counter(name, description);
         start_at_zero(&counter);
         counter
     };
-    Metrics {
+    LatenessMetrics {
         backlog: make("portent.backlog_events", "Events too old for a correction"),
         wrong_dates: make("portent.wrong_dates", "Events that their device dated wrongly"),
         missed_watermark: make(
@@ -56,15 +56,15 @@ pub(crate) fn start_metrics() {
 pub(super) struct LatenessStats {
     /// The number of the current period: the wall time divided by [`PERIOD_MS`].
     period: i64,
-    current: Counts,
-    previous: Counts,
+    current: PeriodCounts,
+    previous: PeriodCounts,
     /// The entities to name in the report. The most recent is last.
     mistimed: VecDeque<MistimedEntity>,
 }
 
 /// The counts of one period.
 #[derive(Clone, Default, Serialize, Deserialize)]
-struct Counts {
+struct PeriodCounts {
     /// A histogram of events' delays, with the bounds [`DELAY_BOUNDS_MS`].
     by_delay: [u64; DELAY_BOUNDS_MS.len() + 1],
     /// How many late events caused a correction.
@@ -96,7 +96,7 @@ impl LatenessStats {
         let period = now_ms / PERIOD_MS;
         if period != self.period {
             let ended = std::mem::take(&mut self.current);
-            self.previous = if period == self.period + 1 { ended } else { Counts::default() };
+            self.previous = if period == self.period + 1 { ended } else { PeriodCounts::default() };
             self.period = period;
             self.mistimed.retain(|it| it.arrival_ms / PERIOD_MS + 1 >= period);
         }

@@ -7,7 +7,7 @@
 //!
 //! There are two kinds of time. **Wall time** is when batches arrived ([`wall_clock`]). It is read
 //! from the log, so a replay makes the same decisions. **Event time** is what the devices say. Each
-//! entity's progress in it is its [`position`], and the engines keep its timers on an entity clock.
+//! entity has a [`position`] in it, and the engines keep the entity's timers on an entity clock.
 //!
 //! # The path of an event
 //!
@@ -130,8 +130,7 @@ impl LiveMatcher {
         })
     }
 
-    /// Prefetches the named entities' state, and puts their likely clock ids in `ids`. See
-    /// [`Entities::prefetch`].
+    /// Prefetches the named entities' state, and puts their likely clock ids in `ids`.
     pub(crate) fn prefetch<'n>(&self, names: impl Iterator<Item = &'n Text>, ids: &mut Vec<usize>) {
         self.entities.prefetch(names, ids);
     }

@@ -1,7 +1,7 @@
 //! Tracks how far an entity has advanced in event time.
 //!
-//! A **step** here is the time between two consecutive events of the entity. A **gap** is a step so
-//! much longer than usual that events are probably missing.
+//! A **gap** is an interval between two of the entity's events that is so much longer than usual
+//! that events are probably missing.
 
 use portent_event::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -21,7 +21,7 @@ pub(super) struct EntityPosition {
     /// How many events have run at `clock`.
     ordinal: u32,
     /// The longest time that usually passes between two of the entity's events.
-    step_ms: i64,
+    usual_interval_ms: i64,
 }
 
 impl EntityPosition {
@@ -41,19 +41,19 @@ impl EntityPosition {
     /// Whether a next event at `time` would leave a gap, in which events are probably missing.
     #[inline]
     pub(super) fn is_gap_until(&self, time: Timestamp) -> bool {
-        self.latest.is_some_and(|latest| (time - latest).millis() > self.longest_step_ms())
+        self.latest.is_some_and(|latest| (time - latest).millis() > self.longest_interval_ms())
     }
 
     /// The longest time between two events that does not count as a gap.
     #[inline]
-    fn longest_step_ms(&self) -> i64 {
-        (2 * self.step_ms).max(SHORTEST_GAP_MS)
+    fn longest_interval_ms(&self) -> i64 {
+        (2 * self.usual_interval_ms).max(SHORTEST_GAP_MS)
     }
 
     /// How long an event that is dated ahead of the entity's others waits, in case the next event
     /// shows that date to be wrong.
     pub(super) fn refutation_wait_ms(&self) -> i64 {
-        self.longest_step_ms().min(MINUTE_MS)
+        self.longest_interval_ms().min(MINUTE_MS)
     }
 
     /// Advances to an event, and returns its ordinal (from 1) among the events of that time.
@@ -65,15 +65,15 @@ impl EntityPosition {
         if is_own && let Some(latest) = self.latest.replace(time) {
             // Update the usual time between events. One long pause can raise it only about
             // fourfold, and each shorter interval lowers it by a 32nd of that interval.
-            let step_ms = (time - latest).millis();
-            let risen_ms = step_ms.min(4 * self.step_ms + SHORTEST_GAP_MS);
-            self.step_ms = risen_ms.max(self.step_ms - step_ms / 32);
+            let interval_ms = (time - latest).millis();
+            let risen_ms = interval_ms.min(4 * self.usual_interval_ms + SHORTEST_GAP_MS);
+            self.usual_interval_ms = risen_ms.max(self.usual_interval_ms - interval_ms / 32);
         }
         self.ordinal += 1;
         self.ordinal
     }
 
-    /// Sets the entity's clock to `time`.
+    /// Sets the entity's clock to `time`, and restarts the ordinals if that moves it.
     #[inline]
     pub(super) fn move_to(&mut self, time: Timestamp) {
         if self.clock.replace(time) != Some(time) {

@@ -14,7 +14,7 @@ pub(super) struct ReorderBuffer {
     waiting: Vec<WaitingEvent>,
     /// The earliest `release_ms` in `waiting`.
     release_ms: Option<i64>,
-    /// Whether `waiting` may contain an event that is suspected of being a heartbeat.
+    /// Whether a suspected heartbeat has been added since [`Self::take_heartbeats`] last ran.
     has_heartbeats: bool,
     /// Whether all of `waiting` is due, regardless of `release_ms`.
     is_flushing: bool,
@@ -53,8 +53,7 @@ pub(super) enum LateChange {
     /// Withdraws the first event that [matches](super::shapes::ShapeTable::matches_pattern) the
     /// time, type and values given here.
     Withdrawal(StoredEvent),
-    /// An event that the catalog derived late. It goes right after the event that it was derived
-    /// from.
+    /// An event that the catalog derived late. It goes right after the event that it came from.
     Derived(StoredEvent),
 }
 
@@ -182,8 +181,7 @@ impl ReorderBuffer {
         certain.map(|waiting| waiting.event.time).max()
     }
 
-    /// The wall time at which the first waiting event or the correction is due. `None` if there is
-    /// neither.
+    /// The wall time at which the first waiting event or the correction is due, if there is one.
     pub(super) fn next_due_ms(&self) -> Option<i64> {
         self.release_ms
             .into_iter()

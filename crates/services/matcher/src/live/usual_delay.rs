@@ -1,27 +1,27 @@
 //! Estimates an entity's recurring delay, and ignores delays that happen only once.
 //!
-//! Delays come in **episodes**, such as an upload or the draining of a queue. An episode's **peak**
-//! is its longest delay. A **burst** is a run of closely spaced arrivals.
+//! Delays come in **surges**, such as an upload or the draining of a queue. A surge's **peak** is
+//! its longest delay. A **burst** is a run of closely spaced arrivals.
 
 use serde::{Deserialize, Serialize};
 
 use super::wall_clock::MINUTE_MS;
 
-/// An entity's usual delay: the longest delay that two recent episodes have both reached, provided
-/// that the episodes are at least half that delay apart.
+/// An entity's usual delay: the longest delay that two recent surges have both reached, provided
+/// that the surges are at least half that delay apart.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct UsualDelay {
     /// The estimate of the usual delay, with the arrival of the last event that confirmed it.
     estimate: Peak,
-    /// The longest delay of the current episode, with the arrival that started the episode.
+    /// The longest delay of the current surge, with the arrival that started the surge.
     current: Peak,
-    /// The highest peak of the recent episodes before the current one.
+    /// The highest peak of the recent surges before the current one.
     earlier: Peak,
     /// The delay of the previous event that was recorded.
     previous_ms: i64,
 }
 
-/// The longest delay of an episode, and when it was seen.
+/// The longest delay of a surge, and when it was seen.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Peak {
     delay_ms: i64,
@@ -56,8 +56,8 @@ impl Peak {
 impl UsualDelay {
     /// Records one event's delay. `pause_ms` is how long nothing arrived before the event's burst.
     pub(super) fn note(&mut self, delay_ms: i64, pause_ms: i64, now: ArrivalPoint) {
-        // Start a new episode when the delay jumps up or has long stayed level. The delays of a
-        // draining queue fall smoothly, so they stay one episode however long the draining lasts.
+        // Start a new surge when the delay jumps up or has long stayed level. The delays of a
+        // draining queue fall smoothly, so they stay one surge however long the draining lasts.
         let lasted_ms = now.time_ms - self.current.at.time_ms;
         let has_jumped = 4 * delay_ms > 5 * self.previous_ms || 2 * pause_ms >= delay_ms;
         let is_steady = delay_ms >= self.previous_ms && lasted_ms >= 2 * delay_ms;

@@ -22,14 +22,13 @@ pub(super) const YEAR_MS: i64 = 365 * DAY_MS;
 /// The end of the year 9999. Times are clamped to it, so that their sums cannot overflow.
 const LAST_MS: i64 = 253_402_300_799_999;
 
-/// How many of its latest outages are remembered for each transport.
+/// How many of its latest outages are remembered for each uplink.
 const MAX_OUTAGES: usize = 64;
 
 /// How an entity's events reach ingest. An outage of the MQTT broker affects only its own devices.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Transport {
-    /// Through the MQTT broker. Every outage affects this transport, so it is also the safe
-    /// default.
+    /// Through the MQTT broker. Every outage affects this uplink, so it is the safe default.
     #[default]
     Broker,
     /// Straight to ingest, without the broker.
@@ -41,15 +40,15 @@ pub(super) struct WallClock {
     /// When the latest batch arrived.
     pub(super) now_ms: i64,
     /// How the latest batch arrived.
-    pub(super) transport: Transport,
+    pub(super) uplink: Transport,
     grace_ms: Option<i64>,
-    /// Each transport's downtime, indexed by [`Transport`].
+    /// Each uplink's downtime, indexed by [`Uplink`].
     downtimes: [Downtime; 2],
     /// Whether any batch has come through the MQTT broker.
     has_broker: bool,
 }
 
-/// The times at which one transport was down.
+/// The times at which one uplink was down.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Downtime {
     pub(super) total_ms: i64,
@@ -63,14 +62,14 @@ pub(super) fn clamp_time(time_ms: i64) -> i64 {
 }
 
 impl WallClock {
-    /// A clock that shows `now_ms`, with `downtime_ms` of past outages on both transports.
+    /// A clock that shows `now_ms`, with `downtime_ms` of past outages on both uplinks.
     pub(super) fn at(now_ms: i64, downtime_ms: i64, grace_ms: Option<i64>) -> Self {
         let downtime = Downtime { total_ms: downtime_ms, outages: VecDeque::new() };
         Self { now_ms, grace_ms, downtimes: [downtime.clone(), downtime], ..Self::default() }
     }
 
-    /// Sets the clock back if the batch's arrival is earlier, as happens when a wrong clock is
-    /// corrected. Returns whether it did.
+    /// If the batch's arrival is earlier than the clock, as when a wrong clock is corrected, sets
+    /// the clock back and forgets the recent outages. Returns whether it did.
     pub(super) fn set_back(&mut self, batch: &EventBatch) -> bool {
         let is_earlier = clamp_time(batch.arrival_ms) < self.now_ms;
         if is_earlier {
@@ -80,30 +79,30 @@ impl WallClock {
         is_earlier
     }
 
-    /// Advances the clock to a batch's arrival. Returns how many milliseconds at the end of that
-    /// advance were an outage for any of the partition's entities.
+    /// Advances the clock to a batch's arrival, and adopts its grace and uplink. Returns how many
+    /// milliseconds of that advance were an outage for any of the partition's entities.
     pub(super) fn tick(&mut self, batch: &EventBatch) -> i64 {
-        let step_ms = (clamp_time(batch.arrival_ms) - self.now_ms).max(0);
-        self.now_ms += step_ms;
+        let elapsed_ms = (clamp_time(batch.arrival_ms) - self.now_ms).max(0);
+        self.now_ms += elapsed_ms;
         self.grace_ms = batch.grace_ms.map(clamp_time);
-        self.transport = if batch.is_from_broker { Transport::Broker } else { Transport::Direct };
+        self.uplink = if batch.is_from_broker { Transport::Broker } else { Transport::Direct };
         self.has_broker |= batch.is_from_broker;
         let pauses_ms = [batch.paused_ms, batch.paused_ms.saturating_sub(batch.broker_only_ms)]
-            .map(|paused_ms| paused_ms.clamp(0, step_ms));
+            .map(|paused_ms| paused_ms.clamp(0, elapsed_ms));
         for (downtime, paused_ms) in self.downtimes.iter_mut().zip(pauses_ms) {
             downtime.add(self.now_ms - paused_ms..self.now_ms);
         }
-        pauses_ms[self.weakest_transport() as usize]
+        pauses_ms[self.weakest_uplink() as usize]
     }
 
-    /// Of the transports that this partition's entities use, the one that has the most outages.
-    fn weakest_transport(&self) -> Transport {
+    /// Of the uplinks that this partition's entities use, the one that has the most outages.
+    fn weakest_uplink(&self) -> Transport {
         if self.has_broker { Transport::Broker } else { Transport::Direct }
     }
 
     #[inline]
-    pub(super) fn downtime(&self, transport: Transport) -> &Downtime {
-        &self.downtimes[transport as usize]
+    pub(super) fn downtime(&self, uplink: Transport) -> &Downtime {
+        &self.downtimes[uplink as usize]
     }
 
     /// Merges in whether another partition has used the broker, in a repartition.

@@ -14,7 +14,7 @@ use portent_runtime::streams::partition_of;
 use crate::compiled::CompiledSet;
 use crate::encoding::encode;
 use crate::entity_clock::ClockMoves;
-use crate::runner::engine;
+use crate::runner::new_engine;
 
 /// The names of the group's rules for which one alarm may get matches from several partitions. That
 /// happens when the key that divides the group among partitions is not part of what identifies the
@@ -92,10 +92,12 @@ pub(super) fn deployments(
                 let part = group.key_choices[&group.rules[rule].0];
                 partition_of(&text_of(&key[part]), partitions) as usize
             };
-            let mut engines =
-                sets.iter().map(|_| engine(program, None, None)).collect::<Result<Vec<_>, _>>()?;
+            let mut engines = sets
+                .iter()
+                .map(|_| new_engine(program, None, None))
+                .collect::<Result<Vec<_>, _>>()?;
             for (saved, moves) in saved {
-                let old = engine(program, Some(saved), None)?;
+                let old = new_engine(program, Some(saved), None)?;
                 ensure!(
                     old.lost_rules().is_empty(),
                     "some rules' state is from a release that compiled them differently; start the services, and try again"

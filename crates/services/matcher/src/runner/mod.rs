@@ -70,7 +70,7 @@ fn report_doubt(
 
 /// Creates an engine with the matcher's options, restored from the checkpoint `saved` if one is
 /// given. With a `carryover`, the checkpoint is from the previous version of the rules.
-pub(crate) fn engine(
+pub(crate) fn new_engine(
     program: &Program,
     saved: Option<&[u8]>,
     carryover: Option<&Carryover>,
@@ -106,7 +106,7 @@ impl Runner {
     ) -> anyhow::Result<Self> {
         let GroupSpec { set, plan: group, program, generations } = *spec;
         let mut engine =
-            engine(program, saved.engines.get(&group.name).map(|it| &**it), carryover)?;
+            new_engine(program, saved.engines.get(&group.name).map(|it| &**it), carryover)?;
         let entity_parts = entity_parts(spec);
         engine.index_entities(program, |rule| entity_parts[rule]);
         let mut shared_rules = Vec::new();
