@@ -30,7 +30,6 @@ pub struct Catalog {
 
 /// How to recognise a raw reading: its type, the names of its fields, and their unit conversions.
 pub(crate) struct RawFormat {
-    /// The event type of raw readings.
     pub(crate) ty: String,
     /// The name of the field with the sensor's MAC.
     pub(crate) mac: String,
@@ -52,7 +51,7 @@ pub(crate) struct RawFormat {
 pub(crate) struct Entity {
     /// The attributes' values, ordered as [`Catalog::attributes`]. Trailing nulls may be omitted.
     pub(crate) attributes: Arc<[Value]>,
-    /// The entity's sensors, sorted by [`Sensor::key`].
+    /// The entity's sensors, sorted by [`Sensor::mac_hash`].
     pub(crate) sensors: Arc<[Sensor]>,
     /// How long the entity may send nothing before it is reported as silent.
     pub(crate) silent_after: Option<Period>,
@@ -105,7 +104,7 @@ impl Catalog {
     }
 
     /// The attributes of the listed entities that `is_wanted` selects, and the defaults for
-    /// unlisted ones.
+    /// unlisted ones. An entity whose attributes equal the defaults is left out.
     pub fn attributes(&self, is_wanted: impl Fn(&str) -> bool) -> Attributes {
         let mut attributes = Attributes::default();
         let mut shared = HashMap::<*const Value, AttributeSet>::default();

@@ -18,7 +18,7 @@ const OTHER_COLUMNS: [&str; 6] = ["model", "sensor", "min", "max", "silent_after
 
 /// For each catalog key of each entity or sensor, the CSV line that first set it and the value.
 /// This detects rows that disagree.
-type Settings = HashMap<(FaultOwner, String), (u64, String)>;
+type SeenValues = HashMap<(FaultOwner, String), (u64, String)>;
 
 impl Catalog {
     /// Returns the text of `catalog`, which must be valid or empty, with the rows of `csv` added.
@@ -41,18 +41,18 @@ impl Catalog {
 
         let names: Vec<_> =
             table.header.iter().map(|name| key_of(name, &known[1..], &document)).collect();
-        let mut settings = Settings::new();
+        let mut seen = SeenValues::new();
         let mut lines = HashMap::new();
         let mut faults = Vec::new();
         for (line, cells) in &table.rows {
             let filled = (0..cells.len()).filter(|&at| at != entity_at && !cells[at].is_empty());
             let entity = &cells[entity_at];
             let cells = filled.map(|at| (names[at].as_str(), cells[at].as_str())).collect();
-            let row = Row { table: &table, line: *line, entity, cells };
+            let row = CsvRow { table: &table, line: *line, entity, cells };
             for owner in [row.owner(false), row.owner(true)] {
                 lines.entry(owner).or_insert(*line);
             }
-            let written = row.write(&mut document, &mut settings);
+            let written = row.write(&mut document, &mut seen);
             faults.extend(written.err().map(|message| CatalogFault::new(*line, message)));
         }
         let text = document.to_string();
@@ -79,8 +79,7 @@ fn key_of(column: &str, known: &[&str], document: &DocumentMut) -> String {
         .unwrap_or_else(|| column.to_lowercase().split_whitespace().collect::<Vec<_>>().join("_"))
 }
 
-/// One row of the CSV table.
-struct Row<'a> {
+struct CsvRow<'a> {
     table: &'a TextTable,
     line: u64,
     entity: &'a str,
@@ -88,7 +87,7 @@ struct Row<'a> {
     cells: Vec<(&'a str, &'a str)>,
 }
 
-impl Row<'_> {
+impl CsvRow<'_> {
     /// The text of the row's cell for this catalog key. `None` if the cell is empty or absent.
     fn get(&self, key: &str) -> Option<&str> {
         self.cells.iter().find(|(known, _)| *known == key).map(|(_, text)| *text)
@@ -102,7 +101,7 @@ impl Row<'_> {
 
     /// Writes the row's cells into the catalog. Fails on a bad cell, or one that contradicts an
     /// earlier row.
-    fn write(&self, document: &mut DocumentMut, settings: &mut Settings) -> Result<(), String> {
+    fn write(&self, document: &mut DocumentMut, seen: &mut SeenValues) -> Result<(), String> {
         if self.entity.is_empty() {
             return Err("the row has no entity".to_owned());
         }
@@ -119,8 +118,8 @@ impl Row<'_> {
                 "model" => (None, text.into()),
                 _ => (None, self.attribute(text)?),
             };
-            let setting = (self.owner(sensor_key.is_some()), key.to_owned());
-            let (line, first) = settings.entry(setting).or_insert((self.line, value.to_string()));
+            let owned_key = (self.owner(sensor_key.is_some()), key.to_owned());
+            let (line, first) = seen.entry(owned_key).or_insert((self.line, value.to_string()));
             if *first != value.to_string() {
                 return Err(format!("{} differs from what line {line} says", quoted(key)));
             }

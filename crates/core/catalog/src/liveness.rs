@@ -1,5 +1,4 @@
-//! Detects entities and sensors that have fallen silent, or have never sent anything. A *watch* is
-//! the silence timer of one entity or sensor.
+//! Detects entities and sensors that have fallen silent, or have never sent anything.
 //!
 //! Times here are uptimes: milliseconds during which the services could receive readings. For a
 //! *direct* device, which does not use the MQTT broker, time in which only the broker was down
@@ -39,20 +38,19 @@ pub struct LivenessTracker {
 /// The part of a [`LivenessTracker`] that is saved in a checkpoint.
 #[derive(Default, Serialize, Deserialize)]
 struct LivenessState {
-    /// When the watches were last checked: the uptime then, plus `broker_only_ms`.
+    /// When the timers were last checked: the uptime then, plus `broker_only_ms`.
     checked_ms: i64,
     /// The total time during which the MQTT broker was down while the services were up.
     broker_only_ms: i64,
-    /// Each entity's watches. The watch of the whole entity, if any, comes first.
-    entities: BTreeMap<Text, Vec<Watch>>,
+    /// Each entity's timers. The timer of the whole entity, if any, comes first.
+    entities: BTreeMap<Text, Vec<SilenceTimer>>,
 }
 
-/// The silence timer of one entity or sensor.
 #[derive(Default, Serialize, Deserialize)]
-struct Watch {
-    /// The sensor's name and MAC, or `None` if the whole entity is watched.
+struct SilenceTimer {
+    /// The sensor's name and MAC, or `None` if the timer is for the whole entity.
     sensor: Option<(Text, Text)>,
-    /// The longest silence allowed. `None` once the catalog no longer asks for this watch.
+    /// The longest silence allowed. `None` once the timer is to be dropped.
     limit_ms: Option<i64>,
     last_seen_ms: i64,
     /// The value of `last_seen_ms` when the reported silence began. `None` unless a silence has
@@ -71,10 +69,16 @@ impl LivenessState {
         let (checked_ms, entities): (_, BTreeMap<Text, Vec<_>>) = restore(saved)?;
         let mut state = Self { checked_ms, ..Self::default() };
         for (name, old) in entities {
-            let watches = state.entities.entry(name).or_default();
+            let timers = state.entities.entry(name).or_default();
             for (sensor, limit_ms, last_seen_ms, silent_since_ms) in old {
                 let is_direct = false;
-                watches.push(Watch { sensor, limit_ms, last_seen_ms, silent_since_ms, is_direct });
+                timers.push(SilenceTimer {
+                    sensor,
+                    limit_ms,
+                    last_seen_ms,
+                    silent_since_ms,
+                    is_direct,
+                });
             }
         }
         Ok(state)
@@ -82,7 +86,7 @@ impl LivenessState {
 }
 
 /// The silence timers that the catalog requires for an entity, counting from `now_ms`.
-fn watches_for(entity: Option<&Entity>, now_ms: i64) -> Vec<Watch> {
+fn timers_for(entity: Option<&Entity>, now_ms: i64) -> Vec<SilenceTimer> {
     let Some(entity) = entity.filter(|entity| !entity.is_retired) else { return Vec::new() };
     let sensors = entity.sensors.iter().map(|sensor| {
         (Some((sensor.spec.name.clone(), sensor.mac.clone())), sensor.spec.silent_after)
@@ -90,13 +94,13 @@ fn watches_for(entity: Option<&Entity>, now_ms: i64) -> Vec<Watch> {
     let all = [(None, entity.silent_after)].into_iter().chain(sensors);
     all.filter_map(|(sensor, limit)| {
         let limit_ms = Some(limit?.millis());
-        Some(Watch { sensor, limit_ms, last_seen_ms: now_ms, ..Watch::default() })
+        Some(SilenceTimer { sensor, limit_ms, last_seen_ms: now_ms, ..SilenceTimer::default() })
     })
     .collect()
 }
 
-impl Watch {
-    /// How far this watch's clock is ahead of the uptime. A direct device's clock also runs while
+impl SilenceTimer {
+    /// How far this timer's clock is ahead of the uptime. A direct device's clock also runs while
     /// only the broker is down.
     fn clock_offset_ms(&self, broker_only_ms: i64) -> i64 {
         if self.is_direct { broker_only_ms } else { 0 }
@@ -107,8 +111,8 @@ impl Watch {
         self.silent_since_ms = self.silent_since_ms.map(|since_ms| since_ms + by_ms);
     }
 
-    /// Restarts the silence timer at `uptime_ms`, and records whether the reading bypassed the
-    /// broker, which decides the clock that the watch uses.
+    /// Restarts the timer at `uptime_ms`, and records whether the reading bypassed the broker,
+    /// which decides the clock that the timer uses.
     fn mark_seen(&mut self, uptime_ms: i64, broker_only_ms: i64, is_direct: bool) {
         self.shift(-self.clock_offset_ms(broker_only_ms));
         (self.last_seen_ms, self.is_direct) = (uptime_ms, is_direct);
@@ -156,17 +160,17 @@ impl LivenessTracker {
         let mut targets = Vec::from_iter((0..targets).map(|_| LivenessState::default()));
         for (saved, ahead_ms) in saved {
             let LivenessState { broker_only_ms, entities, .. } = LivenessState::restore(saved)?;
-            for (name, mut watches) in entities {
-                for watch in &mut watches {
-                    watch.shift(ahead_ms - watch.clock_offset_ms(broker_only_ms));
+            for (name, mut timers) in entities {
+                for timer in &mut timers {
+                    timer.shift(ahead_ms - timer.clock_offset_ms(broker_only_ms));
                 }
-                targets[target_of(name.as_str())].entities.insert(name, watches);
+                targets[target_of(name.as_str())].entities.insert(name, timers);
             }
         }
         Ok(targets.iter().map(save).collect())
     }
 
-    /// Changes the catalog. The listed entities that `is_owned` selects are watched, even if they
+    /// Changes the catalog. The listed entities that `is_owned` selects are tracked, even if they
     /// have never sent anything.
     pub fn set_catalog(
         &mut self,
@@ -178,10 +182,10 @@ impl LivenessTracker {
             self.state.entities.entry(name.clone()).or_default();
         }
         self.state.entities.retain(|name, kept| {
-            for old in std::mem::replace(kept, watches_for(catalog.entity(name), now_ms)) {
+            for old in std::mem::replace(kept, timers_for(catalog.entity(name), now_ms)) {
                 match kept.iter_mut().find(|new| new.sensor == old.sensor) {
-                    Some(new) => *new = Watch { limit_ms: new.limit_ms, ..old },
-                    None => kept.push(Watch { limit_ms: None, ..old }),
+                    Some(new) => *new = SilenceTimer { limit_ms: new.limit_ms, ..old },
+                    None => kept.push(SilenceTimer { limit_ms: None, ..old }),
                 }
             }
             !kept.is_empty()
@@ -191,7 +195,7 @@ impl LivenessTracker {
 
     /// Whether no entity or sensor is monitored for silence, and no reading could change that.
     pub fn is_idle(&self) -> bool {
-        self.state.entities.is_empty() && watches_for(self.catalog.unlisted.as_ref(), 0).is_empty()
+        self.state.entities.is_empty() && timers_for(self.catalog.unlisted.as_ref(), 0).is_empty()
     }
 
     /// Adds time during which the MQTT broker was down while the services were up. It counts as
@@ -207,36 +211,36 @@ impl LivenessTracker {
         }
         let unlisted = self.catalog.unlisted.as_ref();
         let entities = &mut self.state.entities;
-        let watches_unlisted = !watches_for(unlisted, now_ms).is_empty();
+        let tracks_unlisted = !timers_for(unlisted, now_ms).is_empty();
         for (event, values) in events.iter() {
             let name = &event.entity;
-            if watches_unlisted
+            if tracks_unlisted
                 && !name.is_empty()
                 && !entities.contains_key(name)
                 && !self.catalog.entities.contains_key(name)
             {
                 if entities.len() < MAX_ENTITIES {
-                    entities.insert(name.clone(), watches_for(unlisted, now_ms));
+                    entities.insert(name.clone(), timers_for(unlisted, now_ms));
                 } else {
                     self.overflows += 1;
                 }
             }
-            let Some(watches) = entities.get_mut(name) else { continue };
+            let Some(timers) = entities.get_mut(name) else { continue };
             let fields = event.shape.iter().flat_map(|shape| &shape.fields);
             let sensor = fields.zip(values).find_map(|(field, value)| match value {
                 Value::Text(sensor) if field == "sensor" => Some(sensor),
                 _ => None,
             });
-            for watch in watches {
-                if watch.sensor.as_ref().is_none_or(|(name, _)| Some(name) == sensor) {
-                    watch.mark_seen(now_ms, self.state.broker_only_ms, !is_from_broker);
+            for timer in timers {
+                if timer.sensor.as_ref().is_none_or(|(name, _)| Some(name) == sensor) {
+                    timer.mark_seen(now_ms, self.state.broker_only_ms, !is_from_broker);
                 }
             }
         }
     }
 
-    /// Appends an event, dated `time`, for each silence that has begun or ended. Checks at most
-    /// once a second.
+    /// Appends an event, dated `time`, for each silence that has begun or ended, and forgets
+    /// unlisted entities after a week of silence. Checks at most once a second.
     pub fn emit_silence_events(
         &mut self,
         now_ms: i64,
@@ -251,37 +255,37 @@ impl LivenessTracker {
             return;
         }
         state.checked_ms = direct_now_ms;
-        let now_of = |watch: &Watch| now_ms + watch.clock_offset_ms(broker_only_ms);
+        let now_of = |timer: &SilenceTimer| now_ms + timer.clock_offset_ms(broker_only_ms);
         let shape = Shape::new(TYPE, [key_field].into_iter().chain(FIELDS));
-        let is_long_silent = |watch: &Watch| {
-            watch.silent_since_ms.is_some_and(|since_ms| now_of(watch) - since_ms >= GONE_AFTER_MS)
+        let is_long_silent = |timer: &SilenceTimer| {
+            timer.silent_since_ms.is_some_and(|since_ms| now_of(timer) - since_ms >= GONE_AFTER_MS)
         };
-        state.entities.retain(|name, watches| {
-            let is_gone = match &watches[..] {
-                [whole @ Watch { sensor: None, .. }, ..] => is_long_silent(whole),
+        state.entities.retain(|name, timers| {
+            let is_gone = match &timers[..] {
+                [whole @ SilenceTimer { sensor: None, .. }, ..] => is_long_silent(whole),
                 sensors => sensors.iter().all(is_long_silent),
             };
             if is_gone && !catalog.entities.contains_key(name) {
-                watches.iter_mut().for_each(|watch| watch.limit_ms = None);
+                timers.iter_mut().for_each(|timer| timer.limit_ms = None);
             }
             let mut entity_silence_ms = None;
-            for watch in watches.iter_mut() {
-                let now_ms = now_of(watch);
-                let is_whole = watch.sensor.is_none();
-                let change = watch.check(now_ms, entity_silence_ms.filter(|_| !is_whole));
+            for timer in timers.iter_mut() {
+                let now_ms = now_of(timer);
+                let is_whole = timer.sensor.is_none();
+                let change = timer.check(now_ms, entity_silence_ms.filter(|_| !is_whole));
                 entity_silence_ms =
-                    entity_silence_ms.or(is_whole.then(|| now_ms - watch.last_seen_ms));
+                    entity_silence_ms.or(is_whole.then(|| now_ms - timer.last_seen_ms));
                 let Some((is_silent, length_ms)) = change else { continue };
                 let mut event = Reading::new(time, shape.clone());
                 event.entity = name.clone();
-                let (sensor, mac) = watch.sensor.clone().unzip();
+                let (sensor, mac) = timer.sensor.clone().unzip();
                 let texts = [Some(name.clone()), sensor, mac].map(|text| text.map(Value::Text));
                 let facts = [Value::Bool(is_silent), Value::Int(length_ms / 1_000)];
                 let values = texts.into_iter().chain(facts.map(Some));
                 output.push(event, values.map(Option::unwrap_or_default));
             }
-            watches.retain(|watch| watch.limit_ms.is_some());
-            !watches.is_empty()
+            timers.retain(|timer| timer.limit_ms.is_some());
+            !timers.is_empty()
         });
     }
 
@@ -376,12 +380,12 @@ mod tests {
         let mut tracker = minute_tracker();
         tracker.record_activity(&ping(""), 0, false);
         tracker.record_activity(&ping("guest"), 0, false);
-        let watched = [60_000, GONE_AFTER_MS - 1_000, GONE_AFTER_MS].map(|now_ms| {
+        let tracked = [60_000, GONE_AFTER_MS - 1_000, GONE_AFTER_MS].map(|now_ms| {
             let mut events = Readings::default();
             tracker.emit_silence_events(now_ms, Timestamp::default(), "truck", &mut events);
             (events.len(), tracker.state.entities.len())
         });
-        assert_eq!(watched, [(1, 1), (0, 1), (1, 0)]);
+        assert_eq!(tracked, [(1, 1), (0, 1), (1, 0)]);
     }
 
     #[test]

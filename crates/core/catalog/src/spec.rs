@@ -13,7 +13,6 @@ pub(crate) struct SensorSpec {
     pub(crate) name: Text,
     /// The signal's dotted name, such as `Vehicle.Speed`.
     pub(crate) path: Option<Text>,
-    /// The factor by which the raw value is multiplied.
     pub(crate) scale: f64,
     /// The amount that is added to the raw value after scaling.
     pub(crate) offset: f64,

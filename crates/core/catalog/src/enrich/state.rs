@@ -20,14 +20,14 @@ const MAX_REPORTED_OF_ENTITY: usize = 10_000;
 
 /// The unknown sensors already reported, each as its MAC and a hash of its entity's name. The name
 /// is hashed because it may be arbitrarily long.
-type Reported = BTreeSet<(Option<Mac>, u128)>;
+type ReportedSensors = BTreeSet<(Option<Mac>, u128)>;
 
 /// What the enricher saves. The tables are ordered, so that the same readings always serialise to
 /// the same bytes.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct EnricherState {
     pub(super) switches: Switches,
-    reported: Reported,
+    reported: ReportedSensors,
     /// The number of entries in `reported` for each entity. Computed on first use.
     #[serde(skip)]
     counts: Option<BTreeMap<u128, usize>>,
@@ -38,7 +38,7 @@ pub(super) struct EnricherState {
 
 /// The state as saved in the old format 1: each switch's latest reading and two earlier ones, and
 /// the unknown sensors already reported.
-type Format1 = (BTreeMap<SensorKey, (Option<Reading1>, Option<[Reading1; 2]>)>, Reported);
+type Format1 = (BTreeMap<SensorKey, (Option<Reading1>, Option<[Reading1; 2]>)>, ReportedSensors);
 /// A switch's reading in stored format 1: its time, its value, and whether it was on.
 type Reading1 = (Timestamp, f64, bool);
 
@@ -54,8 +54,8 @@ impl EnricherState {
         Ok(Self { switches: Switches::from_latest(latest), reported, ..Self::default() })
     }
 
-    /// Marks an unknown sensor as reported. Returns true if it should be reported now: it is new,
-    /// and no limit is reached.
+    /// Marks an unknown sensor as reported, and returns true, if it is new. At a limit, it counts
+    /// an overflow instead.
     pub(super) fn mark_reported(&mut self, entity: &Text, mac: Option<Mac>) -> bool {
         let sensor = (mac, xxh3_128(entity.as_bytes()));
         if self.reported.contains(&sensor) {
@@ -93,7 +93,7 @@ impl EnricherState {
         let mut switches = Vec::from_iter(targets.iter_mut().map(|target| &mut target.switches));
         self.switches.redistribute(&mut switches, ahead_ms, target_of);
         // `reported` has only hashes of the entities' names, so it cannot be split by entity. Every
-        // target gets a copy.
+        // target gets a copy, up to half of `MAX_REPORTED`.
         for target in targets {
             target.counts = None;
             let spare = MAX_REPORTED / 2 - target.reported.len();

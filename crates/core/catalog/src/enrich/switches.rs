@@ -52,15 +52,15 @@ pub(super) struct Switches {
 /// One switch's readings: those in its main sequence, and any that came too late to join it.
 #[derive(Default, Serialize, Deserialize)]
 struct SwitchHistories {
-    main: History,
+    main: SwitchHistory,
     /// Late readings whose neighbours in `main` have been dropped. They are compared only with each
     /// other.
-    orphans: Option<Box<History>>,
+    orphans: Option<Box<SwitchHistory>>,
 }
 
 /// A sequence of one switch's readings, in time order.
 #[derive(Default, Serialize, Deserialize)]
-struct History {
+struct SwitchHistory {
     /// The time of the latest reading, and whether the switch was then on.
     latest: Option<(Timestamp, bool)>,
     /// The kept readings, sorted by time.
@@ -112,7 +112,7 @@ impl SwitchReading {
     }
 }
 
-/// Where a reading was inserted in a [`History`].
+/// Where a reading was inserted in a [`SwitchHistory`].
 enum Inserted {
     /// After all other readings. `is_change` says whether the reading changed the switch's state.
     Last { is_change: bool },
@@ -120,7 +120,7 @@ enum Inserted {
     Between,
 }
 
-impl History {
+impl SwitchHistory {
     /// Inserts a reading in time order. Returns the reading as `Err` if the readings around its
     /// time have been dropped. `initial` is the state before the first reading.
     fn insert(
@@ -164,8 +164,7 @@ impl History {
 }
 
 impl SwitchHistories {
-    /// Iterates over `main` and, if present, `orphans`.
-    fn both(&mut self) -> impl Iterator<Item = &mut History> {
+    fn both(&mut self) -> impl Iterator<Item = &mut SwitchHistory> {
         [&mut self.main].into_iter().chain(self.orphans.as_deref_mut())
     }
 
@@ -187,7 +186,7 @@ impl Switches {
     }
 
     /// Whether the switch is already tracked or can be added. If not, increments `overflows`.
-    fn has_capacity_for(&mut self, sensor: &SensorKey) -> bool {
+    fn check_capacity(&mut self, sensor: &SensorKey) -> bool {
         let has_capacity = self.all.len() < MAX_SWITCHES || self.all.contains_key(sensor);
         self.overflows += u64::from(!has_capacity);
         has_capacity
@@ -200,7 +199,7 @@ impl Switches {
         (time, is_on): (Timestamp, bool),
         initial: Option<bool>,
     ) -> bool {
-        self.has_capacity_for(&sensor) && {
+        self.check_capacity(&sensor) && {
             let before = self.all.entry(sensor).or_default().main.latest.replace((time, is_on));
             before.map(|(_, was_on)| was_on).or(initial) == Some(!is_on)
         }
@@ -214,7 +213,7 @@ impl Switches {
         new: SwitchReading,
         initial: Option<bool>,
     ) -> bool {
-        if !self.has_capacity_for(&sensor) {
+        if !self.check_capacity(&sensor) {
             return false;
         }
         let histories = self.all.entry(sensor.clone()).or_default();
@@ -245,7 +244,7 @@ impl Switches {
     }
 
     /// Drops the readings that are past [`HORIZON_MS`] or [`GAP_HORIZON_MS`], and shortens these
-    /// horizons until the rest fit in `max_bytes`.
+    /// horizons until the rest fit in `max_bytes`. While they fit, it runs at most once a minute.
     pub(super) fn prune(&mut self, now_ms: i64, max_bytes: usize) {
         if self.bytes <= max_bytes && now_ms - self.pruned_ms < PRUNE_INTERVAL_MS {
             return;

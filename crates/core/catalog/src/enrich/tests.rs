@@ -17,7 +17,7 @@ const HOUR: i64 = 60 * MINUTE;
 
 /// A reading to send: its time in milliseconds, its sensor's MAC and its value.
 type Sent = (i64, &'static str, f64);
-type Event = (Reading, Vec<Value>);
+type OwnedEvent = (Reading, Vec<Value>);
 
 fn catalog() -> Arc<Catalog> {
     Arc::new(Catalog::parse(CATALOG).unwrap())
@@ -35,8 +35,7 @@ fn readings(sent: &[Sent]) -> Readings {
     readings
 }
 
-/// Copies each event with its values.
-fn owned(events: &Readings) -> impl Iterator<Item = Event> {
+fn owned(events: &Readings) -> impl Iterator<Item = OwnedEvent> {
     events.iter().map(|(event, values)| (event.clone(), values.to_vec()))
 }
 
@@ -45,7 +44,7 @@ fn type_of(event: &Reading) -> &str {
 }
 
 /// The events that the readings give when they are sorted by time and enriched as a file.
-fn sorted_file_events(sent: &[Sent]) -> Vec<Event> {
+fn sorted_file_events(sent: &[Sent]) -> Vec<OwnedEvent> {
     let (mut sent, mut output) = (sent.to_vec(), Readings::default());
     sent.sort_by_key(|reading| reading.0);
     Enricher::new(catalog()).apply(&readings(&sent), &mut output, &mut Vec::new());
@@ -57,8 +56,7 @@ fn sorted_file_events(sent: &[Sent]) -> Vec<Event> {
 struct LiveRun {
     enricher: Enricher,
     max_history_bytes: usize,
-    events: Vec<Event>,
-    /// How many events have been cancelled.
+    events: Vec<OwnedEvent>,
     cancelled: usize,
 }
 
@@ -80,7 +78,7 @@ impl LiveRun {
         let (mut output, mut cancelled) = Default::default();
         self.enricher.apply_by_time(&input, arrival, &mut output, &mut cancelled, &mut Vec::new());
         for (cancellation, mac) in cancelled.iter() {
-            let is_match = |(event, values): &Event| {
+            let is_match = |(event, values): &OwnedEvent| {
                 (event.time, type_of(event)) == (cancellation.time, type_of(cancellation))
                     && values.contains(&mac[0])
             };
@@ -125,7 +123,7 @@ fn readings_that_are_up_to_an_hour_late_converge_to_the_events_of_the_sorted_fil
         }
         let mut expected = sorted_file_events(&Vec::from_iter(batches.into_values().flatten()));
         let order =
-            |(event, values): &Event| (event.time, type_of(event).to_owned(), values.clone());
+            |(event, values): &OwnedEvent| (event.time, type_of(event).to_owned(), values.clone());
         expected.sort_by_cached_key(order);
         live.events.sort_by_cached_key(order);
         assert_eq!(live.events, expected, "seed {seed}");

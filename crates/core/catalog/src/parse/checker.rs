@@ -7,19 +7,18 @@ use crate::error::{CatalogError, CatalogFault, FaultOwner};
 use crate::names::{quoted, suggestion};
 
 /// A TOML value with its position in the text.
-pub(super) type Node<'a> = Spanned<DeValue<'a>>;
+pub(super) type TomlValue<'a> = Spanned<DeValue<'a>>;
 
-/// One entry of a TOML table: a key and its value.
 #[derive(Clone, Copy)]
-pub(super) struct Entry<'a> {
+pub(super) struct TomlEntry<'a> {
     pub(super) key: &'a str,
     /// The key's byte offset in the TOML source.
     pub(super) at: usize,
-    pub(super) node: &'a Node<'a>,
+    pub(super) node: &'a TomlValue<'a>,
 }
 
-impl<'a> Entry<'a> {
-    pub(super) fn new((key, node): (&'a Spanned<DeString<'a>>, &'a Node<'a>)) -> Self {
+impl<'a> TomlEntry<'a> {
+    pub(super) fn new((key, node): (&'a Spanned<DeString<'a>>, &'a TomlValue<'a>)) -> Self {
         Self { key: key.get_ref(), at: key.span().start, node }
     }
 
@@ -53,7 +52,7 @@ impl<'a> Checker<'a> {
     /// Returns `found`. If that is `None`, also records the fault "{key} must be {must_be}".
     pub(super) fn require<T>(
         &mut self,
-        entry: Entry,
+        entry: TomlEntry,
         found: Option<T>,
         must_be: &str,
     ) -> Option<T> {
@@ -64,25 +63,31 @@ impl<'a> Checker<'a> {
     }
 
     /// Records that an entry's key is none of the `known` ones, with a suggestion.
-    pub(super) fn unknown_key(&mut self, entry: Entry, known: &[&str]) {
+    pub(super) fn unknown_key(&mut self, entry: TomlEntry, known: &[&str]) {
         let advice = suggestion(entry.key, known.iter().copied());
         self.fault(entry.at, format!("the key {} is unknown here; {advice}", quoted(entry.key)));
     }
 
     /// The entries of a table. If the value is not a table, records a fault and gives none.
-    pub(super) fn table(&mut self, entry: Entry<'a>) -> impl Iterator<Item = Entry<'a>> + use<'a> {
+    pub(super) fn table(
+        &mut self,
+        entry: TomlEntry<'a>,
+    ) -> impl Iterator<Item = TomlEntry<'a>> + use<'a> {
         let must_be = "a table: `{ key = value }`, or a heading in single brackets";
-        self.require(entry, entry.value().as_table(), must_be).into_iter().flatten().map(Entry::new)
+        self.require(entry, entry.value().as_table(), must_be)
+            .into_iter()
+            .flatten()
+            .map(TomlEntry::new)
     }
 
     /// The entry's non-empty text. Records a fault and returns `None` for any other value.
-    pub(super) fn text(&mut self, entry: Entry<'a>) -> Option<&'a str> {
+    pub(super) fn text(&mut self, entry: TomlEntry<'a>) -> Option<&'a str> {
         let text = entry.value().as_str().filter(|text| !text.trim().is_empty());
         self.require(entry, text, "text in quotes, and not empty")
     }
 
     /// The entry's finite number. Records a fault and returns `None` for any other value.
-    pub(super) fn number(&mut self, entry: Entry) -> Option<f64> {
+    pub(super) fn number(&mut self, entry: TomlEntry) -> Option<f64> {
         let number = number(entry.value()).filter(|number| number.is_finite());
         self.require(entry, number, "a number without quotes, such as 0.5")
     }

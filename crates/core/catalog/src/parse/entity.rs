@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use portent_event::{Text, Value};
 use toml::de::DeValue;
 
-use super::checker::{Checker, Entry, integer, number};
+use super::checker::{Checker, TomlEntry, integer, number};
 use crate::catalog::{Entity, OBSERVATION_FIELDS, Sensor};
 use crate::names::{Mac, are_alike, is_identifier, quoted, suggestion};
 use crate::spec::SensorSpec;
@@ -24,7 +24,7 @@ const MAX_SENSORS: usize = 2_000_000;
 
 /// A template of attributes and sensors that entities inherit.
 #[derive(Default)]
-pub(super) struct Model<'a> {
+pub(super) struct EntityModel<'a> {
     name: &'a str,
     sensors: SensorDrafts<'a>,
     /// An entity of this model with no overrides.
@@ -56,8 +56,8 @@ pub(super) struct Builder<'a> {
     pub(super) checker: Checker<'a>,
     /// The name of every attribute seen so far.
     pub(super) attributes: Vec<String>,
-    pub(super) default_model: Option<Arc<Model<'a>>>,
-    models: BTreeMap<&'a str, Arc<Model<'a>>>,
+    pub(super) default_model: Option<Arc<EntityModel<'a>>>,
+    models: BTreeMap<&'a str, Arc<EntityModel<'a>>>,
     specs: HashMap<SpecKey<'a>, Arc<SensorSpec>>,
     /// How many sensors the entities have listed so far.
     sensor_count: usize,
@@ -68,25 +68,26 @@ impl<'a> Builder<'a> {
         Self { text, ..Self::default() }
     }
 
-    pub(super) fn add_model(&mut self, model: Entry<'a>) {
+    pub(super) fn add_model(&mut self, model: TomlEntry<'a>) {
         let mut built = Entity::default();
         let mut sensors = BTreeMap::new();
         for entry in self.checker.table(model) {
             match entry.key {
                 "attributes" => built.attributes = self.attributes(entry, &[]),
                 "sensors" => {
-                    sensors = self.sensor_drafts(entry, &Model::default());
+                    sensors = self.sensor_drafts(entry, &EntityModel::default());
                     built.sensors = self.sensors(&sensors);
                 }
                 "silent_after" => built.silent_after = self.checker.silent_after(entry).flatten(),
                 _ => self.checker.unknown_key(entry, &["attributes", "sensors", "silent_after"]),
             }
         }
-        self.models.insert(model.key, Arc::new(Model { name: model.key, sensors, entity: built }));
+        self.models
+            .insert(model.key, Arc::new(EntityModel { name: model.key, sensors, entity: built }));
     }
 
     /// The model that `entry` names. Records a fault and returns `None` if there is none.
-    pub(super) fn model(&mut self, entry: Entry<'a>) -> Option<Arc<Model<'a>>> {
+    pub(super) fn model(&mut self, entry: TomlEntry<'a>) -> Option<Arc<EntityModel<'a>>> {
         let name = self.checker.text(entry)?;
         let model = self.models.get(name).cloned();
         if model.is_none() {
@@ -98,7 +99,7 @@ impl<'a> Builder<'a> {
     }
 
     /// Parses an entity on top of its model. `None` after a fault in its `model` or `retired`.
-    pub(super) fn entity(&mut self, entity: Entry<'a>) -> Option<Entity> {
+    pub(super) fn entity(&mut self, entity: TomlEntry<'a>) -> Option<Entity> {
         self.checker.entity = Some(entity.key);
         let keys: Vec<_> = self.checker.table(entity).collect();
         let model = match keys.iter().find(|entry| entry.key == "model") {
@@ -138,7 +139,7 @@ impl<'a> Builder<'a> {
     }
 
     /// Parses a table of attributes on top of the `inherited` values.
-    fn attributes(&mut self, table: Entry<'a>, inherited: &[Value]) -> Arc<[Value]> {
+    fn attributes(&mut self, table: TomlEntry<'a>, inherited: &[Value]) -> Arc<[Value]> {
         let mut values = inherited.to_vec();
         for entry in self.checker.table(table) {
             let value = match entry.value() {
@@ -184,7 +185,7 @@ impl<'a> Builder<'a> {
     }
 
     /// Parses a table of sensors, which add to, override or remove those of `model`.
-    fn sensor_drafts(&mut self, table: Entry<'a>, model: &Model<'a>) -> SensorDrafts<'a> {
+    fn sensor_drafts(&mut self, table: TomlEntry<'a>, model: &EntityModel<'a>) -> SensorDrafts<'a> {
         let mut drafts = model.sensors.clone();
         for sensor in self.checker.table(table) {
             self.checker.sensor = Some(sensor.key);
@@ -197,7 +198,7 @@ impl<'a> Builder<'a> {
                 DeValue::Boolean(false) if inherited.is_some() => continue,
                 DeValue::Table(table) => {
                     let (mac, keys): (Vec<_>, _) =
-                        table.iter().map(Entry::new).partition(|entry| entry.key == "mac");
+                        table.iter().map(TomlEntry::new).partition(|entry| entry.key == "mac");
                     (mac.first().copied(), keys)
                 }
                 DeValue::String(_) if inherited.is_none() && !model.sensors.is_empty() => {
@@ -232,8 +233,8 @@ impl<'a> Builder<'a> {
     fn shared_spec(
         &mut self,
         model: &'a str,
-        sensor: Entry<'a>,
-        keys: &[Entry<'a>],
+        sensor: TomlEntry<'a>,
+        keys: &[TomlEntry<'a>],
         base: Option<&Arc<SensorSpec>>,
     ) -> Arc<SensorSpec> {
         if let Some(base) = base.filter(|_| keys.is_empty()) {
@@ -254,8 +255,8 @@ impl<'a> Builder<'a> {
         spec
     }
 
-    /// Builds a [`Sensor`] from each draft that has a MAC, sorted by MAC. Records a fault for each
-    /// repeated MAC.
+    /// Builds a [`Sensor`] from each draft that has a MAC, sorted by the MAC's hash. Records a
+    /// fault for each repeated MAC.
     fn sensors(&mut self, drafts: &SensorDrafts<'a>) -> Arc<[Sensor]> {
         let with_macs = drafts.iter().filter_map(|(&name, it)| Some((it.mac.as_ref()?, name, it)));
         let mut by_mac = Vec::from_iter(with_macs);

@@ -6,7 +6,7 @@ mod sensor;
 
 use toml::de::DeTable;
 
-use self::checker::{Checker, Entry, integer};
+use self::checker::{Checker, TomlEntry, integer};
 use self::entity::Builder;
 use crate::catalog::{Catalog, RawFormat};
 use crate::error::{CatalogError, CatalogFault};
@@ -14,7 +14,6 @@ use crate::units::Conversion;
 
 /// The keys allowed at the top level of a catalog.
 const KEYS: [&str; 5] = ["version", "default_model", "raw", "models", "entities"];
-/// The keys allowed in the `[raw]` table.
 const RAW_KEYS: [&str; 7] =
     ["type", "mac", "value", "battery", "thermistor", "battery_unit", "thermistor_unit"];
 
@@ -33,7 +32,7 @@ impl Catalog {
         }
         syntax.finish(text)?;
 
-        let keys: Vec<_> = root.get_ref().iter().map(Entry::new).collect();
+        let keys: Vec<_> = root.get_ref().iter().map(TomlEntry::new).collect();
         let find = |key| keys.iter().find(|entry| entry.key == key).copied();
         let mut builder = Builder::new(text);
         match find("version") {
@@ -68,7 +67,7 @@ impl Catalog {
 }
 
 /// Parses the `[raw]` table, if there is one, on top of the defaults.
-fn raw_format<'a>(checker: &mut Checker<'a>, table: Option<Entry<'a>>) -> RawFormat {
+fn raw_format<'a>(checker: &mut Checker<'a>, table: Option<TomlEntry<'a>>) -> RawFormat {
     let mut raw = RawFormat {
         ty: "Sensor".to_owned(),
         mac: "mac".to_owned(),

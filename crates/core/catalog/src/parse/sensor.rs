@@ -5,7 +5,7 @@ use std::sync::Arc;
 use portent_event::{Period, Text};
 use toml::de::DeValue;
 
-use super::checker::{Checker, Entry, number, pair};
+use super::checker::{Checker, TomlEntry, number, pair};
 use crate::names::{Mac, is_identifier, quoted};
 use crate::spec::SensorSpec;
 use crate::units::Conversion;
@@ -29,7 +29,7 @@ const KEYS: [&str; 13] = [
 
 impl<'a> Checker<'a> {
     /// Parses a MAC into its hash and its spelling. `None` after a fault.
-    pub(super) fn mac(&mut self, entry: Entry<'a>) -> Option<(Mac, Text)> {
+    pub(super) fn mac(&mut self, entry: TomlEntry<'a>) -> Option<(Mac, Text)> {
         let text = entry.value().as_str();
         let mac = text.and_then(|text| Some((Mac::new(text.as_bytes())?, text.trim().into())));
         self.require(entry, mac, "an address in quotes, such as \"AAA8\", of at most 64 bytes")
@@ -38,8 +38,8 @@ impl<'a> Checker<'a> {
     /// Applies `keys`, which are all of the sensor's keys except the MAC, to a copy of `base`.
     pub(super) fn sensor_spec(
         &mut self,
-        sensor: Entry,
-        keys: &[Entry<'a>],
+        sensor: TomlEntry,
+        keys: &[TomlEntry<'a>],
         base: &SensorSpec,
     ) -> SensorSpec {
         let mut spec = base.clone();
@@ -63,7 +63,7 @@ impl<'a> Checker<'a> {
     }
 
     /// Parses one of a sensor's TOML keys into `spec`. `None` if the value is invalid.
-    fn apply_key(&mut self, spec: &mut SensorSpec, entry: Entry<'a>) -> Option<()> {
+    fn apply_key(&mut self, spec: &mut SensorSpec, entry: TomlEntry<'a>) -> Option<()> {
         let value = entry.value();
         let rising_pair = pair(value).filter(|[low, high]| low <= high);
         match entry.key {
@@ -100,7 +100,7 @@ impl<'a> Checker<'a> {
 
     /// Parses `silent_after`. Returns `Some(None)` for `false`, which removes the model's limit,
     /// and `None` after a fault.
-    pub(super) fn silent_after(&mut self, entry: Entry<'a>) -> Option<Option<Period>> {
+    pub(super) fn silent_after(&mut self, entry: TomlEntry<'a>) -> Option<Option<Period>> {
         if entry.value().as_bool() == Some(false) {
             return Some(None);
         }
@@ -113,14 +113,14 @@ impl<'a> Checker<'a> {
     }
 
     /// Parses the name of an event type. `None` after a fault.
-    fn event_type(&mut self, entry: Entry<'a>) -> Option<Text> {
+    fn event_type(&mut self, entry: TomlEntry<'a>) -> Option<Text> {
         let name = entry.value().as_str().filter(|name| is_identifier(name));
         self.require(entry, name, "an event type in quotes, such as \"DoorOpened\"").map(Text::from)
     }
 
     /// Parses `calibration`. Returns `Some(None)` for an empty list, which removes the model's
     /// calibration, and `None` after a fault.
-    fn calibration(&mut self, entry: Entry<'a>) -> Option<Option<Arc<[[f64; 2]]>>> {
+    fn calibration(&mut self, entry: TomlEntry<'a>) -> Option<Option<Arc<[[f64; 2]]>>> {
         let point = |value: &DeValue| pair(value).filter(|[x, y]| x.is_finite() && y.is_finite());
         let points: Option<Vec<_>> = (entry.value().as_array())
             .and_then(|points| points.iter().map(|node| point(node.get_ref())).collect());

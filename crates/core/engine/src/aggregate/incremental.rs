@@ -147,7 +147,6 @@ impl<S: Summary> SegmentTree<S> {
         }
     }
 
-    /// Recomputes a node's summary from its two children.
     fn update_node(&mut self, node: usize) {
         self.nodes[node] = self.nodes[2 * node].merge(&self.nodes[2 * node + 1]);
     }

@@ -31,7 +31,6 @@ impl Summary for IntegerSum {
 /// A sum that also keeps its rounding error, and so has twice the precision of a double.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Sum {
-    /// How many values have been added.
     count: f64,
     /// The sum as ordinary floating-point addition gives it.
     rounded: f64,
@@ -179,13 +178,11 @@ impl MinMax {
         Self { min: min as i64, max: max as i64 }
     }
 
-    /// The least number. `None` if there are none.
     #[inline]
     pub(crate) fn min(&self) -> Option<f64> {
         (self.min <= self.max).then(|| f64::from_bits(flip_if_negative(self.min) as u64))
     }
 
-    /// The greatest number. `None` if there are none.
     #[inline]
     pub(crate) fn max(&self) -> Option<f64> {
         (self.min <= self.max).then(|| f64::from_bits(flip_if_negative(self.max) as u64))
@@ -218,7 +215,6 @@ impl<const GREATEST: bool> Extremum<GREATEST> {
     }
 }
 
-/// The first and the last value.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct FirstLast(pub(super) Option<(Value, Value)>);
 

@@ -54,7 +54,6 @@ impl Values {
     }
 }
 
-/// Numbers in ascending order.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct SortedNumbers(Vec<f64>);
 

@@ -27,7 +27,7 @@ pub struct AlarmRun<T> {
     /// For each event type, the position of the key field among its fields, if it has that field.
     key_field_slots: Vec<Option<usize>>,
     /// For each rule number, where to find the entity of the rule's output rows.
-    entity_sources: Vec<EntitySource>,
+    entity_locations: Vec<EntityLocation>,
     fleet: FleetConditions<T>,
     alarms: NumberedBoard<T>,
     /// The time of the current record.
@@ -38,7 +38,7 @@ pub struct AlarmRun<T> {
 
 /// Where to find the entity that a rule's output row belongs to.
 #[derive(Clone, Copy)]
-enum EntitySource {
+enum EntityLocation {
     /// The part of the row's key at this index.
     Key(usize),
     /// The output column at this index.
@@ -63,18 +63,19 @@ impl<T: Clone + Default> AlarmRun<T> {
     /// Starts with no alarms. Without a `key_field`, no alarm belongs to an entity.
     pub fn new(program: &Program, key_field: Option<&str>) -> Self {
         let is_key = |name: &str| name.rsplit('.').next() == key_field;
-        let mut entity_sources = vec![EntitySource::Unknown; program.rules().len()];
+        let mut entity_locations = vec![EntityLocation::Unknown; program.rules().len()];
         for group in program.groups(key_field) {
             let other = match group.site {
-                Site::Entity => EntitySource::Event,
-                _ => EntitySource::Unknown,
+                Site::Entity => EntityLocation::Event,
+                _ => EntityLocation::Unknown,
             };
             for (number, _) in group.rules {
                 let rule = &program.rules()[number];
                 let key = if let Placement::PerKey(key) = &rule.placement { &**key } else { &[] };
-                let part = key.iter().position(|name| is_key(name)).map(EntitySource::Key);
+                let part = key.iter().position(|name| is_key(name)).map(EntityLocation::Key);
                 let column = rule.output.columns.iter().position(|it| is_key(&it.name));
-                entity_sources[number] = part.or(column.map(EntitySource::Column)).unwrap_or(other);
+                entity_locations[number] =
+                    part.or(column.map(EntityLocation::Column)).unwrap_or(other);
             }
         }
         let board = Board::with_capacity(MAX_ALARMS);
@@ -85,7 +86,7 @@ impl<T: Clone + Default> AlarmRun<T> {
                 .iter()
                 .map(|(_, schema)| schema.slot(key_field?))
                 .collect(),
-            entity_sources,
+            entity_locations,
             fleet: FleetConditions::default(),
             alarms: NumberedBoard { board, raised: 0, doubted: BTreeSet::new() },
             now: Timestamp::default(),
@@ -93,7 +94,8 @@ impl<T: Clone + Default> AlarmRun<T> {
         }
     }
 
-    /// Records the time and the entity of the next record. Call this before the engine handles it.
+    /// Notes the next record's time and entity, and sets the watched rules. Call this before the
+    /// engine handles the record.
     pub fn begin_record(&mut self, record: Record, engine: &mut Engine) {
         self.rules.watch_fleet(&mut self.fleet, engine);
         self.now = engine.now().map_or(record.time, |now| now.max(record.time));
@@ -112,17 +114,17 @@ impl<T: Clone + Default> AlarmRun<T> {
         listener: Listener<T>,
     ) {
         if let Some(doubt) = self.rules.alarms_in_doubt(output) {
-            let entity = match self.entity_sources[doubt.source_rule] {
-                EntitySource::Key(part) => doubt.key.get(part).map(entity_name),
+            let entity = match self.entity_locations[doubt.source_rule] {
+                EntityLocation::Key(part) => doubt.key.get(part).map(entity_name),
                 _ => None,
             };
             doubt.rules.iter().for_each(|rule| self.alarms.mark_in_doubt(rule, entity.as_deref()));
         }
-        let entity = |row: Row| match self.entity_sources[row.rule] {
-            EntitySource::Key(part) => entity_name(&row.key[part]),
-            EntitySource::Column(column) => entity_name(&row.values[column]),
-            EntitySource::Event if row.time == self.now => entity_name(&self.entity),
-            EntitySource::Event | EntitySource::Unknown => String::new(),
+        let entity = |row: Row| match self.entity_locations[row.rule] {
+            EntityLocation::Key(part) => entity_name(&row.key[part]),
+            EntityLocation::Column(column) => entity_name(&row.values[column]),
+            EntityLocation::Event if row.time == self.now => entity_name(&self.entity),
+            EntityLocation::Event | EntityLocation::Unknown => String::new(),
         };
         let emit = &mut |entity: &str, change| self.alarms.apply(entity, change, listener);
         self.rules.handle_fleet_output(&mut self.fleet, output, entity, detail, emit);

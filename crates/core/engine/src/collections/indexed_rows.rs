@@ -54,7 +54,6 @@ pub(crate) trait IndexKey {
 }
 
 impl IndexedRows {
-    /// Rebuilds the hash indexes from the rows.
     pub(crate) fn reindex(&mut self, indexes: &[impl IndexKey]) {
         self.indexes = vec![HashMap::new(); indexes.len()];
         for (id, StoredRow { row, .. }) in &self.rows {

@@ -59,7 +59,7 @@ struct Stored<T> {
     free: Vec<u32>,
     /// Free slots whose states must be reset before they are reused.
     evicted: Vec<u32>,
-    /// A logical clock, which ticks whenever a key is added or touched.
+    /// A counter that goes up whenever a key is added or touched.
     uses: u64,
     timers: Timers,
 }
@@ -97,7 +97,6 @@ fn hash<'v>(hasher: &DefaultHashBuilder, key: impl KeyRef<'v>) -> u64 {
 }
 
 impl<T> Keyed<T> {
-    /// The slot of a key. `None` if the key is absent.
     #[inline(always)]
     pub(crate) fn find<'v>(&self, key: impl KeyRef<'v>) -> Option<usize> {
         let same = |slot: &u32| self.has_key_at(*slot as usize, key.clone());
@@ -156,7 +155,7 @@ impl<T> Keyed<T> {
         Some((key, state))
     }
 
-    /// Returns the key's slot, and first [adds](Self::add) the key if it is absent.
+    /// Returns the key's slot, and marks the key as used. An absent key is [added](Self::add).
     #[inline]
     pub(crate) fn find_or_add<'v>(
         &mut self,
@@ -358,7 +357,6 @@ impl<T> Keyed<T> {
         &self.stored.slots[slot].key
     }
 
-    /// The key and the state in `slot`.
     #[inline]
     pub(crate) fn entry(&mut self, slot: usize) -> (&[Value], &mut T) {
         let Slot { key, state, .. } = &mut self.stored.slots[slot];

@@ -57,7 +57,6 @@ pub(crate) fn rows_bytes<'r>(
 pub(crate) struct RowPool {
     /// The number of values in each row.
     width: usize,
-    /// Recycled rows, ready for reuse.
     spare: Vec<Arc<[Value]>>,
 }
 
@@ -82,7 +81,6 @@ impl RowPool {
         SharedRow(Some(row))
     }
 
-    /// Makes a row of nulls.
     pub(crate) fn nulls(&mut self) -> SharedRow {
         self.make(|row| row.fill(Value::Null))
     }

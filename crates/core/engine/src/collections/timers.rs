@@ -90,7 +90,6 @@ impl Timers {
         self.heap.iter().map(|timer| timer.id as usize)
     }
 
-    /// Delays every timer by `length`.
     pub(crate) fn postpone(&mut self, length: Period) {
         self.heap.iter_mut().for_each(|timer| timer.due = timer.due + length);
     }

@@ -27,13 +27,11 @@ const BASE_STEPS_BETWEEN_ESTIMATES: usize = 4_096;
 /// One rule's work steps, size estimate, evictions and suspension.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct BudgetTracker {
-    /// The total number of work steps so far.
     steps: u64,
     /// How many events and timers have been handled since their allowance was last credited.
     events: u64,
     /// The step count at which the rule must next be checked against its budget.
     next_check_at: u64,
-    /// `Some` while the rule is suspended.
     pub(crate) suspension: Option<Suspension>,
     /// How many pattern attempts the rule has open, over all its keys.
     pub(crate) attempts: usize,
@@ -222,7 +220,8 @@ impl BudgetTracker {
         self.check_soon();
     }
 
-    /// The last estimate of the state's size, and the bytes that it may have gained since.
+    /// The last estimate of the state's size, and the bytes that it may have gained since. Both are
+    /// 0 while the rule is suspended.
     pub(crate) fn size_estimate(&self) -> (usize, usize) {
         let steps = self.steps.saturating_sub(self.estimate.step) as usize;
         let estimate = (self.estimate.bytes, steps.saturating_mul(MIN_BYTES_PER_STEP));
@@ -251,8 +250,8 @@ impl SizeEstimate {
     /// so near that limit an overshoot of one eighth is tolerated.
     fn followed_by(&self, step: u64, bytes: usize, max_bytes: usize) -> Self {
         let growth = bytes.saturating_sub(self.bytes) / (step - self.step).max(1) as usize;
-        let room = max_bytes.saturating_sub(bytes).max(max_bytes / 8);
-        let safe = (room / growth.max(MIN_BYTES_PER_STEP)) as u64;
+        let headroom = max_bytes.saturating_sub(bytes).max(max_bytes / 8);
+        let safe = (headroom / growth.max(MIN_BYTES_PER_STEP)) as u64;
         let cheap = (BASE_STEPS_BETWEEN_ESTIMATES + bytes / BYTES_ESTIMATED_PER_STEP) as u64;
         let interval = safe.min(cheap).min(2 * self.interval).max(MIN_STEPS_BETWEEN_ESTIMATES);
         Self { step, bytes, interval }

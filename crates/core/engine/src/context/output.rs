@@ -89,7 +89,7 @@ pub struct Advance<'a> {
     pub attempt: AttemptId,
     /// Bit `n` is set if the rule's step `n`, counted from 0 as written, has been taken.
     pub taken: u64,
-    /// When the attempt expires. `None` unless a single time limit covers all its remaining steps.
+    /// When the attempt times out. `None` unless one time limit covers all its remaining steps.
     pub deadline: Option<Timestamp>,
 }
 

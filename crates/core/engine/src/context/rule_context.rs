@@ -31,7 +31,8 @@ pub(crate) struct RuleContext<'a> {
     pub(crate) watched: &'a mut WatchedRules,
 }
 
-/// The sorted numbers of the *watched* rules: those that currently produce verdicts.
+/// The sorted numbers of the *watched* rules, which give verdicts because one of their alarms is
+/// open or pending.
 #[derive(Default)]
 pub(crate) struct WatchedRules(pub(crate) Vec<usize>);
 
@@ -111,7 +112,7 @@ impl<'a> RuleContext<'a> {
 }
 
 impl WatchedRules {
-    /// Whether the rule must give a verdict on its alarm's condition for each event.
+    /// Whether the rule is watched, and so must give a verdict on its alarm's condition.
     #[inline(always)]
     pub(crate) fn has(&self, rule: usize) -> bool {
         !self.0.is_empty() && self.0.binary_search(&rule).is_ok()

@@ -148,7 +148,8 @@ impl Engine {
         self.in_outage = true;
     }
 
-    /// Starts the rules that have no state yet. Does nothing before the first record sets the clock.
+    /// Starts the rules that have no state yet, and discards any output that this gives. Does
+    /// nothing before the first record sets the clock.
     pub(crate) fn start_rules(&mut self) {
         if let Some(now) = self.clock.now {
             self.scheduler.start_rules(&mut Trigger::at(now, &mut |_| {}));

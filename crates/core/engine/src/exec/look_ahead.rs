@@ -66,7 +66,7 @@ impl LookAhead {
         }
     }
 
-    /// Prefetches state for upcoming hits, in two stages: a distant hit gets its key's state, and a
+    /// Prefetches state for upcoming hits, in two phases: a distant hit gets its key's state, and a
     /// nearer one the data that this state points to. Call it as each hit runs, with the hits that
     /// follow as `later`.
     #[inline(always)]

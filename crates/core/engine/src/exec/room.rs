@@ -12,7 +12,7 @@ fn is_near(used: usize, limit: usize) -> bool {
     used > limit / 6 * 5
 }
 
-/// # Limiting the state that rules hold together
+/// # Room
 impl Engine {
     /// Limits each rule's state to `bytes`, even if its budget allows more. `None` lifts the limit.
     /// The setting is not saved in a checkpoint.
@@ -72,7 +72,7 @@ impl Engine {
         self.between_records(rule, sink, |it, cx| it.limits.fit_room(&mut it.keys, bytes, cx));
     }
 
-    /// Suspends a rule of a new engine so that it never runs, without reporting a fault.
+    /// Suspends a rule of a new engine until [`Self::resume`], without reporting a fault.
     pub fn disable_rule(&mut self, rule: usize) {
         let suspension =
             Suspension { time: Default::default(), exceeded: ExceededLimit::Room { kibibytes: 0 } };

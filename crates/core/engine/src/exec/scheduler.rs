@@ -239,9 +239,9 @@ impl Scheduler {
         }
     }
 
-    /// Runs `work` on a rule with read access to the stores of earlier rules, which are the only
-    /// ones that it can use. Then charges the rule's budget for the rows that it read, and applies
-    /// the changes to stores that it asked for.
+    /// Runs `work` on a rule with read access to the stores of earlier rules, the only ones that it
+    /// can use. Then charges the rule for the rows that it read, reschedules it, and applies the
+    /// changes that it asked for. If the rule is suspended, so are the readers of its store.
     #[inline(never)]
     fn run_with_stores(
         &mut self,

@@ -14,13 +14,13 @@ pub(crate) struct Accumulator {
     plan: plan::AccumulatorSpec,
     removal_order: RemovalOrder,
     filter: Option<Predicate>,
-    input: AccumulatorInput,
+    argument: AccumulatorArgument,
     /// Whether null values are aggregated instead of skipped.
     takes_null: bool,
 }
 
 /// The expression whose values an accumulator takes.
-enum AccumulatorInput {
+enum AccumulatorArgument {
     Number(NumberExpr),
     /// The aggregated expression and, for `minby` and `maxby`, the expression whose value is
     /// returned for the extreme row.
@@ -39,9 +39,9 @@ impl Accumulator {
             removal_order: if plan.ever { RemovalOrder::Never } else { removal_order },
             filter: Predicate::of_all(&plan.filter),
             takes_null: plan.payload.is_some() || plan.kind == AccumulatorKind::Values,
-            input: match takes_bare_numbers {
-                true => AccumulatorInput::Number(NumberExpr::new(&plan.value)),
-                false => AccumulatorInput::Value(CompiledExpr::new(&plan.value), payload),
+            argument: match takes_bare_numbers {
+                true => AccumulatorArgument::Number(NumberExpr::new(&plan.value)),
+                false => AccumulatorArgument::Value(CompiledExpr::new(&plan.value), payload),
             },
         }
     }
@@ -87,7 +87,7 @@ impl Accumulator {
     /// Subtracts a leaving row's value, if the accumulator removes by value.
     pub(crate) fn subtract(&self, state: &mut AccumulatorState, env: &Env) {
         let AccumulatorState::ByValue(totals) = state else { return };
-        let AccumulatorInput::Value(value, _) = &self.input else { return };
+        let AccumulatorArgument::Value(value, _) = &self.argument else { return };
         let value = value.get(env);
         if !value.is_null() && passes(&self.filter, env) {
             totals.apply(value, false);
@@ -101,12 +101,12 @@ impl Accumulator {
         if !passes(&self.filter, env) {
             return false;
         }
-        match &self.input {
-            AccumulatorInput::Number(number) => {
+        match &self.argument {
+            AccumulatorArgument::Number(number) => {
                 let Some(number) = number.get(env) else { return false };
                 state.add_number(id, number);
             }
-            AccumulatorInput::Value(value, payload) => {
+            AccumulatorArgument::Value(value, payload) => {
                 let value = value.get(env);
                 if value.is_null() && !self.takes_null {
                     return false;

@@ -8,7 +8,6 @@ use super::stores::StoreView;
 use crate::aggregate::Accumulators;
 use crate::collections::{Key, WindowRow, position_of_row};
 
-/// Everything that an expression can read.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Env<'a> {
     pub(crate) now: Timestamp,

@@ -76,7 +76,7 @@ pub(super) fn compile_lookup(plan: &Lookup, Expr { args, ty, .. }: &Expr) -> Clo
                 let found = env.stores.zip(lookup.key(env));
                 let accumulators = found.and_then(|(stores, group)| {
                     let store = &lookup.plan.store;
-                    stores.source.group(store.id, &env.key[..store.key_prefix_len], &group)
+                    stores.access.group(store.id, &env.key[..store.key_prefix_len], &group)
                 });
                 let accumulator = accumulators.map_or(&empty, |accumulators| &accumulators[number]);
                 index(&rest, env).map(|index| accumulator.value(function, index, &ty)).into()

@@ -30,7 +30,7 @@ pub(crate) use self::env::{Env, WindowHistory};
 pub(crate) use self::field::{Accepted, FieldPredicate};
 pub(crate) use self::number::NumberExpr;
 pub(crate) use self::predicate::{Predicate, passes};
-pub(crate) use self::stores::{StoreAllowance, StoreSource, StoreVersion, StoreView};
+pub(crate) use self::stores::{StoreAccess, StoreAllowance, StoreVersion, StoreView};
 pub(crate) use self::text_set::TextSet;
 pub(crate) use self::thresholds::HavingPrecheck;
 pub(crate) use self::value::{CompiledExpr, key_of};

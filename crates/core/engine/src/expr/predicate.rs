@@ -115,7 +115,6 @@ pub(super) fn compile_condition(expr: &Expr) -> Option<Closure<Option<bool>>> {
     })
 }
 
-/// Compiles a comparison of `a` with `b`.
 fn comparison(op: Comparison, a: &Expr, b: &Expr) -> Closure<Option<bool>> {
     if a.ty != Type::Double {
         let (a, b) = (CompiledExpr::new(a), CompiledExpr::new(b));

@@ -10,7 +10,7 @@ use crate::collections::IndexedRows;
 
 /// Read access to the stores' contents. The scheduler implements it by asking the rule that holds
 /// each store.
-pub(crate) trait StoreSource {
+pub(crate) trait StoreAccess {
     /// A store's rows under one of its keys.
     fn rows(&self, store: &StoreRef, key: &[Value]) -> Option<&IndexedRows>;
 
@@ -34,7 +34,7 @@ pub(crate) struct StoreAllowance {
 /// One rule's access to the stores.
 #[derive(Clone, Copy)]
 pub(crate) struct StoreView<'a> {
-    pub(crate) source: &'a dyn StoreSource,
+    pub(crate) access: &'a dyn StoreAccess,
     pub(crate) allowance: &'a StoreAllowance,
     /// The stored row that the innermost subquery or table lookup is currently examining.
     pub(crate) found: &'a [Value],
@@ -49,7 +49,7 @@ pub(crate) enum StoreVersion {
     Before,
     /// Reads the store as it is after the change.
     After,
-    /// Reads the store after the change if the change [is published](StoreSource::is_published),
+    /// Reads the store after the change if the change [is published](StoreAccess::is_published),
     /// and otherwise before it.
     Published,
 }
@@ -76,18 +76,18 @@ impl StoreAllowance {
 
 // In these methods `key` is the reading rule's key, of which the store's own key is a prefix.
 impl<'a> StoreView<'a> {
-    pub(crate) fn new(source: &'a dyn StoreSource, allowance: &'a StoreAllowance) -> Self {
-        Self { source, allowance, found: &[], ending: &[] }
+    pub(crate) fn new(access: &'a dyn StoreAccess, allowance: &'a StoreAllowance) -> Self {
+        Self { access, allowance, found: &[], ending: &[] }
     }
 
     pub(crate) fn rows(&self, store: &StoreRef, key: &[Value]) -> Option<&'a IndexedRows> {
-        self.source.rows(store, &key[..store.key_prefix_len])
+        self.access.rows(store, &key[..store.key_prefix_len])
     }
 
     /// The store's rows, if they have an uncommitted change that readers may see. A join runs on
     /// that change.
     pub(crate) fn changes(&self, store: &StoreRef, key: &[Value]) -> Option<&'a IndexedRows> {
-        self.rows(store, key).filter(|rows| rows.has_changed() && self.source.is_published(store))
+        self.rows(store, key).filter(|rows| rows.has_changed() && self.access.is_published(store))
     }
 
     /// The rows whose key in the store's index number `index` is `wanted`, each with its id. An
@@ -101,7 +101,7 @@ impl<'a> StoreView<'a> {
         version: StoreVersion,
     ) -> impl Iterator<Item = (u64, &'a [Value])> + use<'a> {
         let is_after = version == StoreVersion::After
-            || (version == StoreVersion::Published && self.source.is_published(store));
+            || (version == StoreVersion::Published && self.access.is_published(store));
         let rows = self.rows(store, key).map(|rows| rows.find(index, wanted, is_after));
         let allowance = self.allowance;
         rows.into_iter().flatten().take_while(|_| allowance.charge_row())

@@ -9,7 +9,7 @@ use super::field::doubles_satisfying;
 use crate::aggregate::{Accumulators, RunningTotal};
 
 /// One comparison of an aggregate with a constant, or an `or` of them.
-pub(crate) struct Thresholds(SmallVec<[Threshold; 1]>);
+pub(crate) struct Thresholds(SmallVec<[AggregateThreshold; 1]>);
 
 /// A cheap test that rules out most rows before `having` is evaluated. `having` can hold only if at
 /// least one of these thresholds does.
@@ -22,7 +22,7 @@ pub(crate) struct HavingPrecheck {
 }
 
 /// An aggregate, or the difference of two, with the inclusive range that it must be in.
-struct Threshold {
+struct AggregateThreshold {
     aggregate: Aggregate,
     /// An aggregate that is subtracted from the first, as in `max(x) - min(x)`.
     subtracted: Option<Aggregate>,
@@ -39,7 +39,7 @@ impl Thresholds {
     /// comparisons.
     pub(crate) fn new(expr: &Expr) -> Option<Self> {
         let parts = if expr.op == Op::Or { &expr.args } else { std::slice::from_ref(expr) };
-        parts.iter().map(Threshold::new).collect::<Option<_>>().map(Self)
+        parts.iter().map(AggregateThreshold::new).collect::<Option<_>>().map(Self)
     }
 
     /// Whether any of the comparisons holds.
@@ -79,7 +79,7 @@ impl HavingPrecheck {
     }
 }
 
-impl Threshold {
+impl AggregateThreshold {
     fn new(expr: &Expr) -> Option<Self> {
         let (Op::Compare(op), [measured, limit]) = (&expr.op, &*expr.args) else { return None };
         let (least, most) = doubles_satisfying(*op, limit.as_const()?.as_double()?)?.into_inner();

@@ -32,7 +32,6 @@ impl CompiledExpr {
         }
     }
 
-    /// Compiles each of the expressions.
     pub(crate) fn all<'e>(exprs: impl IntoIterator<Item = &'e Expr>) -> Vec<Self> {
         exprs.into_iter().map(Self::new).collect()
     }

@@ -21,7 +21,6 @@ pub(super) type PendingFilter<'p> = (Hit, Vec<&'p Expr>);
 /// bound.
 #[derive(Default)]
 pub(super) struct Bucket {
-    /// The filters that are tried one by one.
     pub(super) plain: Vec<Filter>,
     /// The filters that are indexed by a numeric bound.
     pub(super) bounded: Vec<BoundIndex>,

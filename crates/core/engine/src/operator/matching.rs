@@ -51,7 +51,6 @@ pub(crate) enum MatchOperator {
     /// A `CONDITION` rule.
     Steps(ConditionOperator),
     Join(Arc<Join>),
-    /// A `match_recognize` clause.
     Recognize(Box<Recognize>),
 }
 

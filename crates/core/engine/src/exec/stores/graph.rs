@@ -9,7 +9,7 @@ use portent_plan::{Program, StoreKind, StoreRef, Write};
 use crate::aggregate::AccumulatorState;
 use crate::collections::{IndexedRows, Key};
 use crate::context::StoreEdit;
-use crate::expr::StoreSource;
+use crate::expr::StoreAccess;
 use crate::rule::Rule;
 
 /// The links between a program's stores and its rules. Empty if the program has no store.
@@ -32,7 +32,7 @@ pub(crate) struct StoreGraph {
     /// applied once every rule has handled it.
     pub(super) deferred: Vec<StoreEdit>,
     /// The context partitions that the current event has ended, and that it may not begin again.
-    pub(super) ended: HashSet<PartitionId>,
+    pub(super) ended: HashSet<ContextPartitionId>,
     /// The fields of the event that is ending a context partition.
     pub(crate) ending: Vec<Value>,
     /// The numbers of the rules that have asked to evict an entity from all rules with stores.
@@ -41,7 +41,7 @@ pub(crate) struct StoreGraph {
 
 /// Identifies a context partition: the context's store id, the enclosing context's key, and the
 /// partition's own identifying values.
-pub(super) type PartitionId = (usize, Key, Key);
+pub(super) type ContextPartitionId = (usize, Key, Key);
 
 /// One store, with the numbers of the rules that use it.
 #[derive(Clone)]
@@ -134,14 +134,19 @@ impl StoreGraph {
     }
 
     /// Identifies a context partition, given its `row` in the context's store.
-    pub(super) fn partition_id(&self, context: usize, outer: &Key, row: &[Value]) -> PartitionId {
+    pub(super) fn partition_id(
+        &self,
+        context: usize,
+        outer: &Key,
+        row: &[Value],
+    ) -> ContextPartitionId {
         let length =
             if let StoreKind::Context(it) = &self.nodes[context].kind { it.start_slot } else { 0 };
         (context, outer.clone(), row[..length].into())
     }
 }
 
-impl StoreSource for StoreContents<'_> {
+impl StoreAccess for StoreContents<'_> {
     fn rows(&self, store: &StoreRef, key: &[Value]) -> Option<&IndexedRows> {
         self.rules.get(self.graph.nodes[store.id].rule)?.store().rows(key)
     }

@@ -11,7 +11,7 @@ use crate::collections::Key;
 use crate::context::{ExceededLimit, Fault, Output};
 use crate::exec::feedback::FeedbackLimit;
 use crate::exec::scheduler::{Scheduler, Trigger};
-use crate::expr::{Env, StoreAllowance, StoreSource, StoreView};
+use crate::expr::{Env, StoreAccess, StoreAllowance, StoreView};
 use crate::filter::Hit;
 use crate::operator::join::Join;
 

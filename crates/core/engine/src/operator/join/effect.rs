@@ -17,11 +17,11 @@ pub(super) enum Effect {
     /// also gets the value, and the value.
     Set(Vec<(StoreRef, usize, CompiledExpr)>),
     /// `on … update`, `delete` or `merge`. Each row takes the first branch that fits it.
-    Modify(Vec<Branch>),
+    Modify(Vec<MergeBranch>),
 }
 
 /// One `when matched` or `when not matched` of a merge. An update or a delete has a single one.
-pub(super) struct Branch {
+pub(super) struct MergeBranch {
     /// True for `when matched`, which applies if a stored row was found.
     is_matched: bool,
     condition: Option<Predicate>,
@@ -29,7 +29,6 @@ pub(super) struct Branch {
     actions: Vec<(Action, Option<Predicate>)>,
 }
 
-/// One action of a merge branch.
 enum Action {
     Delete,
     /// Each assignment has the stored row's field, that field's position in the joined row if it
@@ -52,12 +51,12 @@ impl Effect {
             plan::Effect::Select => Self::Select,
             plan::Effect::SelectAndDelete => Self::SelectAndDelete,
             plan::Effect::Set(all) => Self::Set(compile_assignments(all)),
-            plan::Effect::Modify(all) => Self::Modify(all.iter().map(Branch::new).collect()),
+            plan::Effect::Modify(all) => Self::Modify(all.iter().map(MergeBranch::new).collect()),
         }
     }
 }
 
-impl Branch {
+impl MergeBranch {
     fn new(plan: &plan::MergeBranch) -> Self {
         let action = |action: &plan::Action| match action {
             plan::Action::Delete => Action::Delete,
@@ -153,7 +152,7 @@ impl Join {
     /// resulting edit of the store. Returns the rows added and removed.
     fn modify(
         &self,
-        branches: &[Branch],
+        branches: &[MergeBranch],
         found: Vec<Joined>,
         key: &[Value],
         cx: &mut RuleContext,
@@ -163,7 +162,7 @@ impl Join {
         let mut left = Vec::new();
         for Joined { ids, mut row } in found {
             let original = cx.stores.and_then(|stores| stores.rows(store, key)?.row(ids[1]));
-            let fits = |it: &&Branch| {
+            let fits = |it: &&MergeBranch| {
                 it.is_matched == original.is_some() && passes(&it.condition, &cx.env(key, &row))
             };
             let mut stored = original.map(<[Value]>::to_vec);

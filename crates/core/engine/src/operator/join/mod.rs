@@ -84,7 +84,7 @@ type OnRow<'a> = &'a mut dyn FnMut(&mut Joined);
 
 /// A search for joined rows, which reads all stores either before or after their uncommitted
 /// changes.
-struct Search<'a> {
+struct JoinSearch<'a> {
     join: &'a Join,
     env: &'a Env<'a>,
     stores: &'a StoreView<'a>,
@@ -134,8 +134,8 @@ impl Join {
         self.effect.is_some()
     }
 
-    fn search<'a>(&'a self, env: &'a Env, version: StoreVersion) -> Search<'a> {
-        Search { join: self, env, stores: env.stores.expect("a join has stores"), version }
+    fn search<'a>(&'a self, env: &'a Env, version: StoreVersion) -> JoinSearch<'a> {
+        JoinSearch { join: self, env, stores: env.stores.expect("a join has stores"), version }
     }
 
     /// An empty joined row: all its values are null, and all its ids 0.
@@ -170,7 +170,7 @@ impl Join {
     }
 }
 
-impl Search<'_> {
+impl JoinSearch<'_> {
     /// Clones a joined row, and charges its size to the rule's allowance.
     fn copy(&self, joined: &Joined) -> Joined {
         let contents = size_of_val(&joined.ids[..]) + size_of_val(&joined.row[..]);

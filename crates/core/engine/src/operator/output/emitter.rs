@@ -50,7 +50,7 @@ impl Emitter<'_, '_> {
 
     /// Evaluates `having` and the select list for a row that enters or leaves the window, and
     /// passes on any result. Charges the budget for scanning the row's group, which has `rows`
-    /// rows.
+    /// rows. Does nothing once the budget is exhausted.
     #[inline]
     pub(crate) fn emit_row(
         &mut self,

@@ -1,4 +1,4 @@
-//! The last stage of a rule: evaluating `having` and the select list, and sending the results.
+//! The last part of a rule: evaluating `having` and the select list, and sending the results.
 
 pub(crate) mod buffer;
 pub(crate) mod emitter;

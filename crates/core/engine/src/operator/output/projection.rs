@@ -36,7 +36,7 @@ pub(crate) struct Projection {
     /// Whether `margins` measures the `having` condition, rather than the filter.
     measures_having: bool,
     pub(crate) recorder: Option<Box<EvidenceRecorder>>,
-    /// Whether every row must go through [`Self::observe`], even one that fails `having`.
+    /// Whether every row must go through [`Self::inspect`], even one that fails `having`.
     pub(crate) is_observed: bool,
     /// Whether the rule's alarm needs verdicts, so that a match makes the rule
     /// [watched](crate::Engine::watch).
@@ -102,11 +102,12 @@ impl Projection {
         self.recorder = Some(Box::new(recorder));
     }
 
-    /// Evaluates a row of the insert stream, and sends its result if `having` holds.
+    /// Evaluates a row of the insert stream, and sends or buffers its result if `having` holds. A
+    /// watched rule also gives its verdict.
     #[inline(always)]
     pub(crate) fn inserted(&mut self, env: &Env, lineage: Lineage, cx: &mut RuleContext) {
         let holds = passes(&self.having, env);
-        if (!self.is_observed || self.observe(env, lineage, holds, cx)) && holds {
+        if (!self.is_observed || self.inspect(env, lineage, holds, cx)) && holds {
             self.select(env, lineage, cx);
         }
         // Verdicts come only from events, so skip an evaluation that expiring rows have caused.
@@ -135,7 +136,7 @@ impl Projection {
     /// output buffer, where the rule has them. Returns false if the buffer took the row, so that it
     /// must not be sent now.
     #[cold]
-    fn observe(&mut self, env: &Env, lineage: Lineage, holds: bool, cx: &mut RuleContext) -> bool {
+    fn inspect(&mut self, env: &Env, lineage: Lineage, holds: bool, cx: &mut RuleContext) -> bool {
         if let Some(margins) = self.margins.as_mut().filter(|_| self.measures_having) {
             margins.measure(env, holds, cx);
         }
@@ -209,7 +210,8 @@ impl Projection {
         self.removed.clear();
     }
 
-    /// Sends a result to wherever its `stream` goes: the engine's output, other rules or a store.
+    /// Sends a result to wherever its `stream` goes: the engine's output, other rules or a store. A
+    /// match also makes the rule watched, if its alarm needs verdicts.
     pub(crate) fn send(
         &self,
         key: &[Value],

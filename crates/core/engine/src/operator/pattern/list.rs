@@ -70,7 +70,6 @@ impl AttemptList {
             .filter(|due| *due < NEVER)
     }
 
-    /// Delays every attempt's deadline by `length`.
     pub(super) fn postpone(&mut self, length: Period) {
         let mut rest = self;
         while let Some(attempt) = &mut rest.0 {
@@ -83,7 +82,6 @@ impl AttemptList {
         self.iter().map(|attempt| size_of::<LinearAttempt>() + row_bytes(&attempt.values)).sum()
     }
 
-    /// Prefetches the attempt at `position` in the list.
     #[inline]
     pub(super) fn prefetch(&self, position: usize) {
         self.iter().nth(position).into_iter().for_each(prefetch);

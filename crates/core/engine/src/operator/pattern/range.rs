@@ -10,7 +10,7 @@ use crate::expr::{CompiledExpr, Env};
 
 /// An end of a span: a point in the order of values.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(super) enum Edge {
+pub(super) enum SpanEnd {
     /// Below every value.
     Bottom,
     /// At a value or, for a strict comparison, just below or above it.
@@ -19,7 +19,7 @@ pub(super) enum Edge {
     Top,
 }
 
-/// Whether an [`Edge`] is at its value, or just below or above it.
+/// Whether a [`SpanEnd`] is at its value, or just below or above it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) enum Offset {
     Below,
@@ -28,17 +28,17 @@ pub(super) enum Offset {
 }
 
 /// The two ends of a range, both included.
-pub(super) type Ends = [Edge; 2];
+pub(super) type Ends = [SpanEnd; 2];
 
 /// A span that contains no value.
-const EMPTY_RANGE: Ends = [Edge::Top, Edge::Bottom];
+const EMPTY_RANGE: Ends = [SpanEnd::Top, SpanEnd::Bottom];
 
 /// A search of the spans, for the attempts that an event may satisfy.
 pub(super) enum SpanQuery {
     /// The attempts whose spans contain this point.
-    Inside(Edge),
+    Inside(SpanEnd),
     /// For `!=`: the attempts whose excluded value differs from this point.
-    Outside(Edge),
+    Outside(SpanEnd),
 }
 
 /// The part of a step's conditions that is a range, used to index attempts. It may let extra
@@ -147,13 +147,13 @@ impl Range {
 
     /// The span of the attempt in `env`.
     pub(super) fn span(&self, env: &Env) -> Ends {
-        let edge = |limit: &Option<(CompiledExpr, Offset)>, open: Edge| match limit {
+        let end = |limit: &Option<(CompiledExpr, Offset)>, open: SpanEnd| match limit {
             Some((limit, offset)) => point(limit.get(env), *offset),
             None => Some(open),
         };
         let span = match &self.limits {
             RangeLimits::Ordered { low, high } => {
-                edge(low, Edge::Bottom).zip(edge(high, Edge::Top))
+                end(low, SpanEnd::Bottom).zip(end(high, SpanEnd::Top))
             }
             RangeLimits::Between(limits, bounds) => {
                 let [mut low, mut high] = limits.each_ref().map(|limit| limit.get(env));
@@ -170,7 +170,7 @@ impl Range {
                 point(low, above).zip(point(high, below))
             }
             RangeLimits::Except(limit) => {
-                point_or_top(limit.get(env)).map(|edge| (edge.clone(), edge))
+                point_or_top(limit.get(env)).map(|end| (end.clone(), end))
             }
         };
         span.map_or(EMPTY_RANGE, Ends::from)
@@ -181,28 +181,28 @@ impl Range {
         let value = self.subject.get(env);
         match self.limits {
             RangeLimits::Except(_) if value.is_null() => None,
-            // NaN differs from every value, including NaN. Query it as `Edge::Bottom`, which no
+            // NaN differs from every value, including NaN. Query it as `SpanEnd::Bottom`, which no
             // attempt excludes, so that all attempts are found.
             RangeLimits::Except(_) => {
-                Some(SpanQuery::Outside(point(value, Offset::At).unwrap_or(Edge::Bottom)))
+                Some(SpanQuery::Outside(point(value, Offset::At).unwrap_or(SpanEnd::Bottom)))
             }
             _ => point(value, Offset::At).map(SpanQuery::Inside),
         }
     }
 }
 
-/// The edge at, just below or just above a value. `None` for null and NaN, which are unordered.
-fn point(value: Value, offset: Offset) -> Option<Edge> {
+/// The point at, just below or just above a value. `None` for null and NaN, which are unordered.
+fn point(value: Value, offset: Offset) -> Option<SpanEnd> {
     match value {
         Value::Null => None,
         Value::Double(number) if number.is_nan() => None,
         // Add zero to turn −0 into 0, so that the two sort as equal.
-        Value::Double(number) => Some(Edge::Near((number + 0.0).into(), offset)),
-        value => Some(Edge::Near(value, offset)),
+        Value::Double(number) => Some(SpanEnd::Near((number + 0.0).into(), offset)),
+        value => Some(SpanEnd::Near(value, offset)),
     }
 }
 
 /// The point at a value, with NaN at the top of the order. `None` for null.
-fn point_or_top(value: Value) -> Option<Edge> {
-    (!value.is_null()).then(|| point(value, Offset::At).unwrap_or(Edge::Top))
+fn point_or_top(value: Value) -> Option<SpanEnd> {
+    (!value.is_null()).then(|| point(value, Offset::At).unwrap_or(SpanEnd::Top))
 }

@@ -7,30 +7,27 @@
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::range::{Edge, Ends, SpanQuery};
+use super::range::{Ends, SpanEnd, SpanQuery};
 use super::tree::NodeLink;
 
 /// The entries of all of a key's interval trees, indexed by pattern node. The caller keeps the
 /// trees' roots.
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Spans(Vec<Option<Entry>>);
+pub(super) struct Spans(Vec<Option<SpanEntry>>);
 
 /// One node's span, and its place in a tree.
 #[derive(Serialize, Deserialize)]
-struct Entry {
-    /// The span's low end.
-    low: Edge,
-    /// The span's high end.
-    high: Edge,
+struct SpanEntry {
+    low: SpanEnd,
+    high: SpanEnd,
     /// The greatest `high` in this entry's subtree, including its own.
-    highest: Edge,
+    highest: SpanEnd,
     /// The pattern node's serial number, which breaks ties between equal low ends.
     serial: u64,
-    /// The left and the right child.
     children: [NodeLink; 2],
 }
 
-impl Entry {
+impl SpanEntry {
     /// A pseudo-random number that keeps the tree balanced: higher ones are nearer the root.
     fn priority(&self) -> u64 {
         xxh3_64(&self.serial.to_le_bytes())
@@ -52,7 +49,7 @@ impl Spans {
         }
         let highest = high.clone();
         let children = Default::default();
-        self.0[node] = Some(Entry { low, high, highest, serial, children });
+        self.0[node] = Some(SpanEntry { low, high, highest, serial, children });
         NodeLink::to(self.insert(root, node))
     }
 
@@ -83,11 +80,11 @@ impl Spans {
     fn visit_containing(
         &self,
         root: NodeLink,
-        point: &Edge,
+        point: &SpanEnd,
         visit: &mut impl FnMut(usize),
     ) -> usize {
         let Some(top) = root.get() else { return 0 };
-        let Entry { low, high, highest, children: [left, right], .. } = self.entry(top);
+        let SpanEntry { low, high, highest, children: [left, right], .. } = self.entry(top);
         if highest < point {
             return 1;
         }
@@ -108,12 +105,12 @@ impl Spans {
         &self,
         root: NodeLink,
         end: usize,
-        is_wanted: &impl Fn(&Entry) -> bool,
+        is_wanted: &impl Fn(&SpanEntry) -> bool,
         visit: &mut impl FnMut(usize),
     ) -> usize {
         let Some(top) = root.get() else { return 0 };
         let entry = self.entry(top);
-        if entry.highest == Edge::Bottom {
+        if entry.highest == SpanEnd::Bottom {
             return 1;
         }
         let outer = self.search_end(entry.children[end], end, is_wanted, visit);
@@ -128,11 +125,11 @@ impl Spans {
         size_of_val(&*self.0)
     }
 
-    fn entry(&self, node: usize) -> &Entry {
+    fn entry(&self, node: usize) -> &SpanEntry {
         self.0[node].as_ref().expect("a tree links only to entries")
     }
 
-    fn entry_mut(&mut self, node: usize) -> &mut Entry {
+    fn entry_mut(&mut self, node: usize) -> &mut SpanEntry {
         self.0[node].as_mut().expect("a tree links only to entries")
     }
 
@@ -190,7 +187,7 @@ impl Spans {
     /// Sets `parent`'s left (`side` 0) or right child, and recomputes the parent's `highest`.
     fn set_child(&mut self, parent: usize, side: usize, child: NodeLink) {
         self.entry_mut(parent).children[side] = child;
-        let Entry { high, children, .. } = self.entry(parent);
+        let SpanEntry { high, children, .. } = self.entry(parent);
         let under = children.iter().filter_map(|child| Some(&self.entry(child.get()?).highest));
         self.entry_mut(parent).highest = under.fold(high, Ord::max).clone();
     }

@@ -190,7 +190,6 @@ impl PatternState {
         }
     }
 
-    /// Delays every timer by `length`.
     pub(crate) fn postpone_timers(&mut self, length: Period) {
         match self {
             Self::List(list) => list.postpone(length),

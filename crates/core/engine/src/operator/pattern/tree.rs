@@ -50,7 +50,6 @@ pub(super) struct TrackedAttempt {
 }
 
 impl NodeLink {
-    /// A link to the node with this index.
     pub(super) fn to(node: usize) -> Self {
         Self(node as u32 + 1)
     }
@@ -82,7 +81,7 @@ pub(crate) struct LiveNode {
     pub(super) first_child: NodeLink,
     siblings: Neighbours,
     /// The queue that this node waits in, if any.
-    queue: Option<Queue>,
+    queue: Option<QueueId>,
     /// The node's neighbours in `queue`.
     queued: Neighbours,
     /// The values that earlier steps had bound when this node started.
@@ -106,7 +105,7 @@ struct Neighbours {
 
 /// Identifies a queue of waiting nodes, by where its first node is stored.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-enum Queue {
+enum QueueId {
     /// The queue whose first node is in [`Tree::waiting`], at this step's index.
     Step(u32),
     /// The queue whose first node is in [`Tree::waiting_by_key`], in this slot.
@@ -219,12 +218,12 @@ impl Tree {
     /// values in `key`. For a step with a range condition, `span` has the values that satisfy it.
     pub(super) fn wait(&mut self, node: usize, step: usize, key: &[Value], span: Option<Ends>) {
         let (queue, first) = if key.is_empty() {
-            (Queue::Step(step as u32), &mut self.waiting[step])
+            (QueueId::Step(step as u32), &mut self.waiting[step])
         } else {
             let by_key = self.waiting_by_key.get_or_insert_default();
             let slot = by_key
                 .find_or_add([&Value::Int(step as i64)].into_iter().chain(key), NodeLink::default);
-            (Queue::Key(slot as u32), &mut by_key[slot])
+            (QueueId::Key(slot as u32), &mut by_key[slot])
         };
         self.nodes[node].queue = Some(queue);
         if let Some(span) = span {
@@ -243,8 +242,8 @@ impl Tree {
             self.unlink(QUEUED, node)
         };
         match (queue, first, &mut self.waiting_by_key) {
-            (Queue::Step(step), Some(first), _) => self.waiting[step as usize] = first,
-            (Queue::Key(slot), Some(first), Some(by_key)) => {
+            (QueueId::Step(step), Some(first), _) => self.waiting[step as usize] = first,
+            (QueueId::Key(slot), Some(first), Some(by_key)) => {
                 by_key[slot as usize] = first;
                 if first.get().is_none() {
                     by_key.remove(slot as usize);
@@ -254,11 +253,11 @@ impl Tree {
         }
     }
 
-    fn first_in(&self, queue: Queue) -> NodeLink {
+    fn first_in(&self, queue: QueueId) -> NodeLink {
         match (queue, &self.waiting_by_key) {
-            (Queue::Step(step), _) => self.waiting[step as usize],
-            (Queue::Key(slot), Some(by_key)) => by_key[slot as usize],
-            (Queue::Key(_), None) => NodeLink::default(),
+            (QueueId::Step(step), _) => self.waiting[step as usize],
+            (QueueId::Key(slot), Some(by_key)) => by_key[slot as usize],
+            (QueueId::Key(_), None) => NodeLink::default(),
         }
     }
 

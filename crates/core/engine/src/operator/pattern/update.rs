@@ -269,7 +269,7 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
                 self.tree[node].count = MATCHED_AT_ONCE
             }
             CompiledNode::Every { child, distinct } => {
-                let is_new = distinct.as_ref().is_none_or(|it| self.is_new(node, it, row));
+                let is_new = distinct.as_ref().is_none_or(|it| self.remember_key(node, it, row));
                 if !matches!(self.pattern.operators[*child], CompiledNode::Atom(_)) {
                     self.start_again(node, *child);
                 }
@@ -330,8 +330,9 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
         }
     }
 
-    /// Whether an `every-distinct` node sees the key of this row for the first time.
-    fn is_new(&mut self, every: usize, (keys, expiry): &Distinct, row: &[Value]) -> bool {
+    /// Remembers a row's key in an `every-distinct` node, and returns true if the key is new. Also
+    /// drops expired keys, and evicts keys beyond the limit.
+    fn remember_key(&mut self, every: usize, (keys, expiry): &Distinct, row: &[Value]) -> bool {
         let key = key_of(keys, &self.env(row));
         let now = self.cx.now;
         let seen = self.tree[every].seen.get_or_insert_default();

@@ -72,7 +72,6 @@ pub(crate) struct BitsetNfa {
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct RowLog(#[serde(with = "serde_bytes")] Vec<u8>);
 
-/// The bit set of these positions.
 fn set_of(positions: &[usize]) -> Positions {
     positions.iter().fold(0, |set, position| set | 1 << position)
 }
@@ -83,7 +82,6 @@ fn union_of(table: &[Positions], positions: Positions) -> Positions {
     each_bit(positions.into()).fold(0, |all, position| all | table[position])
 }
 
-/// Takes a little-endian `u32` from the front of `bytes`.
 fn take_u32(bytes: &mut &[u8]) -> u32 {
     u32::from_le_bytes(take(bytes))
 }
@@ -206,9 +204,9 @@ impl BitsetNfa {
     /// Resizes a log's capacity to hold its rows and one more.
     #[inline(never)]
     fn resize_log(&self, rows: &mut Vec<u8>) {
-        let room = self.one_row_bytes + SLACK_BYTES.max(rows.len() / 4);
-        rows.shrink_to(rows.len() + room);
-        rows.reserve_exact(room);
+        let spare = self.one_row_bytes + SLACK_BYTES.max(rows.len() / 4);
+        rows.shrink_to(rows.len() + spare);
+        rows.reserve_exact(spare);
     }
 
     /// The byte offset in the packed `rows` of the first row of the earliest attempt, among the

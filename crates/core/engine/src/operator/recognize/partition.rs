@@ -128,9 +128,9 @@ impl Recognize {
         self.prune(partition, arrivals, cx);
     }
 
-    /// Advances an attempt's threads by the newest row. `occupied` has the positions that
-    /// higher-priority threads have claimed. Where threads at one position behave alike, only the
-    /// first is kept.
+    /// Advances an attempt's threads by the newest row, and starts a new attempt's progress if that
+    /// is reported. `occupied` has the positions that higher-priority threads have claimed. Where
+    /// threads at one position behave alike, only the first is kept.
     fn advance(
         &self,
         attempt: &mut Attempt,

@@ -12,7 +12,7 @@ use crate::expr::{CompiledExpr, Env, Predicate};
 
 /// Builds the evidence for one rule's matches.
 pub(crate) struct EvidenceRecorder {
-    steps: Vec<StepSource>,
+    steps: Vec<StepDescription>,
     /// The pattern's text. `None` for a rule over a stream, whose rows are its events.
     pattern: Option<String>,
     /// The conditions that relate several steps, each with the steps that it reads.
@@ -45,12 +45,11 @@ pub(crate) struct HavingTrace {
 }
 
 /// What is needed to describe one step's event and conditions.
-struct StepSource {
+struct StepDescription {
     /// The name under which evidence shows the step's event.
     label: String,
     /// The name of the event's type.
     ty: String,
-    /// The names of the event's fields.
     fields: Vec<String>,
     conditions: Vec<CompiledCondition>,
     /// Maps the index of each field that the step binds to its slot. The index `fields.len()`
@@ -130,14 +129,15 @@ impl EvidenceRecorder {
             MatchSpec::Pattern(pattern) => pattern.always_taken(pattern.root),
             _ => (0..steps.len()).collect(),
         };
-        let step = |(number, (step, input)): (usize, (&plan::StepText, &plan::Input))| StepSource {
-            label: step.label.clone(),
-            ty: schemas[input.ty].name.clone(),
-            fields: schemas[input.ty].fields.iter().map(|field| field.name.clone()).collect(),
-            conditions: CompiledCondition::compile_all(&step.conditions),
-            slots: slots_of(&rule.matching, number),
-            is_certain: certain.contains(&number),
-        };
+        let step =
+            |(number, (step, input)): (usize, (&plan::StepText, &plan::Input))| StepDescription {
+                label: step.label.clone(),
+                ty: schemas[input.ty].name.clone(),
+                fields: schemas[input.ty].fields.iter().map(|field| field.name.clone()).collect(),
+                conditions: CompiledCondition::compile_all(&step.conditions),
+                slots: slots_of(&rule.matching, number),
+                is_certain: certain.contains(&number),
+            };
         Self {
             steps: steps.iter().zip(&rule.inputs).enumerate().map(step).collect(),
             pattern: (!matches!(rule.matching, MatchSpec::Stream)).then(|| pattern.clone()),
@@ -245,7 +245,7 @@ impl EvidenceRecorder {
         event: &[Value],
         time: Option<Timestamp>,
     ) -> EvidenceReading {
-        let StepSource { ty, fields, .. } = &self.steps[step];
+        let StepDescription { ty, fields, .. } = &self.steps[step];
         EvidenceReading {
             source: ty.clone(),
             time,
@@ -258,7 +258,7 @@ impl EvidenceRecorder {
         if self.pattern.is_none() {
             return vec![self.event(0, row, time)];
         }
-        let bound = |StepSource { label, fields, slots, .. }: &StepSource| {
+        let bound = |StepDescription { label, fields, slots, .. }: &StepDescription| {
             let values =
                 slots.iter().filter_map(|(field, slot)| fields.get(*field).zip(row.get(*slot)));
             let time = slots.get(&fields.len()).and_then(|slot| row.get(*slot)?.as_int());
@@ -297,7 +297,6 @@ impl EvidenceRecorder {
     }
 }
 
-/// Copies the name and the value of each field that is not null.
 fn non_null_fields<'a>(
     values: impl Iterator<Item = (&'a String, &'a Value)>,
 ) -> Vec<(String, Value)> {

@@ -42,14 +42,14 @@ pub(super) struct WindowBuffer {
     time: Option<Period>,
     /// All rows leave once no row has arrived for this long.
     inactivity: Option<Period>,
-    other_policies: Vec<Policy>,
+    other_policies: Vec<RowPolicy>,
     /// The most rows in a `unique` window, where each row counts against `@limit(keys)`.
     max_keys: usize,
     pub(super) batch: Option<BatchSchedule>,
 }
 
 /// An expiry policy other than plain length, time and inactivity.
-enum Policy {
+enum RowPolicy {
     /// Keeps rows for this period, measured by the timestamp that the expression reads from them.
     ExternalTime(CompiledExpr, Period),
     /// Keeps the first rows, up to this number, and refuses later ones.
@@ -71,7 +71,7 @@ pub(super) struct BufferState {
     extra: Option<Box<Extra>>,
 }
 
-/// The state that only batch windows and the policies in [`Policy`] need.
+/// The state that only batch windows and the policies in [`RowPolicy`] need.
 #[derive(Serialize, Deserialize)]
 struct Extra {
     /// One for each of the buffer's `other_policies`.
@@ -88,7 +88,7 @@ struct Batches {
     released: VecDeque<WindowRow>,
 }
 
-/// What one [`Policy`] keeps for a key.
+/// What one [`RowPolicy`] keeps for a key.
 #[derive(Serialize, Deserialize)]
 enum PolicyState {
     /// The policy needs no state.
@@ -115,16 +115,16 @@ impl WindowBuffer {
                 ExpiryPolicy::Time(period) => *time = tightest(*time, *period),
                 ExpiryPolicy::Inactivity(period) => *inactivity = tightest(*inactivity, *period),
                 ExpiryPolicy::ExternalTime(clock, period) => {
-                    others.push(Policy::ExternalTime(CompiledExpr::new(clock), *period))
+                    others.push(RowPolicy::ExternalTime(CompiledExpr::new(clock), *period))
                 }
-                ExpiryPolicy::FirstLength(rows) => others.push(Policy::FirstLength(*rows)),
-                ExpiryPolicy::FirstTime(period) => others.push(Policy::FirstTime(*period)),
+                ExpiryPolicy::FirstLength(rows) => others.push(RowPolicy::FirstLength(*rows)),
+                ExpiryPolicy::FirstTime(period) => others.push(RowPolicy::FirstTime(*period)),
                 ExpiryPolicy::Unique(keys) | ExpiryPolicy::FirstUnique(keys) => {
                     *cap = max_keys;
                     let first_stays = matches!(policy, ExpiryPolicy::FirstUnique(_));
-                    others.push(Policy::Unique { keys: CompiledExpr::all(keys), first_stays })
+                    others.push(RowPolicy::Unique { keys: CompiledExpr::all(keys), first_stays })
                 }
-                ExpiryPolicy::Sort(size, keys) => others.push(Policy::Sort {
+                ExpiryPolicy::Sort(size, keys) => others.push(RowPolicy::Sort {
                     size: *size,
                     keys: CompiledExpr::all(keys.iter().map(|key| &key.value)),
                     descending: keys.iter().map(|key| key.descending).collect(),
@@ -141,10 +141,10 @@ impl WindowBuffer {
     /// An empty state for a key that is created at `now`.
     pub(super) fn fresh(&self, now: Timestamp) -> BufferState {
         let policy_states = self.other_policies.iter().map(|policy| match policy {
-            Policy::ExternalTime(..) | Policy::FirstLength(_) => PolicyState::Nothing,
-            Policy::FirstTime(period) => PolicyState::ClosesAt(now + *period),
-            Policy::Unique { .. } => PolicyState::RowByKey(Keyed::default()),
-            Policy::Sort { .. } => PolicyState::Ranking(Vec::new()),
+            RowPolicy::ExternalTime(..) | RowPolicy::FirstLength(_) => PolicyState::Nothing,
+            RowPolicy::FirstTime(period) => PolicyState::ClosesAt(now + *period),
+            RowPolicy::Unique { .. } => PolicyState::RowByKey(Keyed::default()),
+            RowPolicy::Sort { .. } => PolicyState::Ranking(Vec::new()),
         });
         let extra = Extra {
             policy_states: policy_states.collect(),
@@ -176,7 +176,7 @@ impl WindowBuffer {
         Admission::Entered
     }
 
-    /// As [`Self::admit`], for a buffer that has batches or a [`Policy`].
+    /// As [`Self::admit`], for a buffer that has batches or a [`RowPolicy`].
     fn admit_with_extras(
         &self,
         state: &mut BufferState,
@@ -187,7 +187,7 @@ impl WindowBuffer {
         budget: &mut BudgetTracker,
     ) -> Admission {
         let ended_before = self
-            .step_batch(state, leaving, |batch, state, _| batch.ends_before(&mut state.next, env));
+            .release_if(state, leaving, |batch, state, _| batch.ends_before(&mut state.next, env));
         if self.refuses(state, env) {
             rows.recycle(entry.row);
             return if ended_before { Admission::Released } else { Admission::Refused };
@@ -205,7 +205,7 @@ impl WindowBuffer {
         // they must not be reported as leaving.
         leaving.drain(gone..).for_each(|entry| rows.recycle(entry.row));
         let ended = ended_before
-            || self.step_batch(state, leaving, |batch, state, held| {
+            || self.release_if(state, leaving, |batch, state, held| {
                 batch.ends_with(&mut state.next, held, env.now)
             });
         if ended { Admission::Released } else { Admission::Deferred }
@@ -214,13 +214,13 @@ impl WindowBuffer {
     /// Whether a `firstlength`, `firsttime` or `firstunique` policy keeps the arriving row out.
     fn refuses(&self, state: &BufferState, env: &Env) -> bool {
         self.other_policies.iter().zip(state.policy_states()).any(|pair| match pair {
-            (Policy::FirstLength(length), _) => state.held.len() >= *length,
+            (RowPolicy::FirstLength(length), _) => state.held.len() >= *length,
             (_, PolicyState::ClosesAt(time)) => env.now >= *time,
-            (Policy::Unique { keys, first_stays: true }, PolicyState::RowByKey(row_by_key)) => {
+            (RowPolicy::Unique { keys, first_stays: true }, PolicyState::RowByKey(row_by_key)) => {
                 row_by_key.find(&key_of(keys, env)).is_some()
             }
-            (Policy::ExternalTime(..) | Policy::FirstTime(_), _) => false,
-            (Policy::Unique { .. } | Policy::Sort { .. }, _) => false,
+            (RowPolicy::ExternalTime(..) | RowPolicy::FirstTime(_), _) => false,
+            (RowPolicy::Unique { .. } | RowPolicy::Sort { .. }, _) => false,
         })
     }
 
@@ -242,7 +242,7 @@ impl WindowBuffer {
         let policy_states = extra.iter_mut().flat_map(|extra| &mut extra.policy_states);
         for pair in self.other_policies.iter().zip(policy_states) {
             match pair {
-                (Policy::ExternalTime(clock, period), _) => {
+                (RowPolicy::ExternalTime(clock, period), _) => {
                     let time =
                         |row| clock.get(&Env { row, ..*env }).as_int().map(Timestamp::from_millis);
                     let Some(now) = time(env.row) else { continue };
@@ -251,14 +251,14 @@ impl WindowBuffer {
                     });
                     oldest = oldest.max(expired.count());
                 }
-                (Policy::Unique { keys, .. }, PolicyState::RowByKey(row_by_key)) => {
+                (RowPolicy::Unique { keys, .. }, PolicyState::RowByKey(row_by_key)) => {
                     let key = key_of(keys, env);
                     let slot =
                         row_by_key.find(&key).inspect(|slot| displaced.push(row_by_key[*slot]));
                     let slot = slot.unwrap_or_else(|| row_by_key.add(&key, || id));
                     row_by_key[slot] = id;
                 }
-                (Policy::Sort { size, keys, descending }, PolicyState::Ranking(ranking)) => {
+                (RowPolicy::Sort { size, keys, descending }, PolicyState::Ranking(ranking)) => {
                     let key = key_of(keys, env);
                     // Insert the row before those with an equal sort key, so that the oldest of
                     // them is the first to leave.
@@ -268,8 +268,8 @@ impl WindowBuffer {
                     shifted += ranking.len();
                     displaced.extend(ranking.get(*size).map(|(_, id)| *id));
                 }
-                (Policy::FirstLength(_) | Policy::FirstTime(_), _) => {}
-                (Policy::Unique { .. } | Policy::Sort { .. }, _) => {}
+                (RowPolicy::FirstLength(_) | RowPolicy::FirstTime(_), _) => {}
+                (RowPolicy::Unique { .. } | RowPolicy::Sort { .. }, _) => {}
             }
         }
         (0..oldest).for_each(|_| self.take_out(state, 0, env, leaving));
@@ -296,7 +296,7 @@ impl WindowBuffer {
         let policy_states = state.extra.iter_mut().flat_map(|extra| &mut extra.policy_states);
         for pair in self.other_policies.iter().zip(policy_states) {
             match pair {
-                (Policy::Unique { keys, .. }, PolicyState::RowByKey(row_by_key)) => {
+                (RowPolicy::Unique { keys, .. }, PolicyState::RowByKey(row_by_key)) => {
                     let slot = row_by_key.find(&key_of(keys, &Env { row: &entry.row, ..*env }));
                     if let Some(slot) = slot.filter(|slot| row_by_key[*slot] == entry.id) {
                         row_by_key.remove(slot);
@@ -307,8 +307,13 @@ impl WindowBuffer {
                         ranking.remove(rank);
                     }
                 }
-                (Policy::ExternalTime(..) | Policy::FirstLength(_) | Policy::FirstTime(_), _) => {}
-                (Policy::Unique { .. } | Policy::Sort { .. }, _) => {}
+                (
+                    RowPolicy::ExternalTime(..)
+                    | RowPolicy::FirstLength(_)
+                    | RowPolicy::FirstTime(_),
+                    _,
+                ) => {}
+                (RowPolicy::Unique { .. } | RowPolicy::Sort { .. }, _) => {}
             }
         }
         leaving.push(entry);
@@ -364,14 +369,14 @@ impl WindowBuffer {
         now: Timestamp,
         leaving: &mut Vec<WindowRow>,
     ) -> bool {
-        self.step_batch(state, leaving, |batch, state, held| {
+        self.release_if(state, leaving, |batch, state, held| {
             batch.ends_at(&mut state.next, held + state.released.len() > 0, now)
         })
     }
 
     /// Asks `ends` whether the current batch is over. If so, releases its rows, moves the previous
     /// batch to `leaving`, and returns true.
-    fn step_batch(
+    fn release_if(
         &self,
         state: &mut BufferState,
         leaving: &mut Vec<WindowRow>,

@@ -85,7 +85,7 @@ impl DataWindow {
         !leaving.is_empty()
     }
 
-    /// Ends a batch whose time is up. Returns true if there is something to release.
+    /// Ends a batch whose time is up. Returns true if it was released, even with no rows.
     pub(super) fn release_if_due(
         &self,
         state: &mut DataWindowState,

@@ -23,7 +23,7 @@ use crate::operator::output::projection::Projection;
 const BYTES_PER_ROW: usize = 96;
 
 /// A method of [`OutputClause`] for [`ExtendedWindow::run_clause`] to call.
-type ClauseStep = fn(&OutputClause, &mut OutputState, &mut ClauseContext);
+type ClauseFn = fn(&OutputClause, &mut OutputState, &mut ClauseContext);
 
 /// The window operator of a rule that has a join or an output clause.
 pub(super) struct ExtendedWindow {
@@ -122,19 +122,13 @@ impl ExtendedWindow {
         }
     }
 
-    /// Calls `step` on the output clause, if the rule has one.
-    fn run_clause(
-        &self,
-        state: &mut ExtendedState,
-        step: ClauseStep,
-        env: &Env,
-        out: &mut Emitter,
-    ) {
+    /// Runs `call` on the output clause, if the rule has one.
+    fn run_clause(&self, state: &mut ExtendedState, call: ClauseFn, env: &Env, out: &mut Emitter) {
         if let Some((clause, held)) = self.clause.as_ref().zip(state.clause.as_mut()) {
             let join = self.join.as_deref();
             let is_changing = !out.buffer().is_empty();
             let (window, general) = (&self.general, &state.general);
-            step(clause, held, &mut ClauseContext { window, general, join, is_changing, env, out });
+            call(clause, held, &mut ClauseContext { window, general, join, is_changing, env, out });
         }
     }
 

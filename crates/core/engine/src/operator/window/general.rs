@@ -59,7 +59,6 @@ impl GeneralState {
         self.windows.items(DataWindowState::rows).max(self.groups.items(|_| 0))
     }
 
-    /// The approximate size of the state, in bytes.
     pub(super) fn bytes(&self) -> usize {
         let of_prior =
             |latest: &VecDeque<Value>| rows_bytes(latest.iter().rev().map(std::slice::from_ref));
@@ -124,7 +123,8 @@ impl GeneralWindow {
         }
     }
 
-    /// Processes an arriving row: fills in its `prior` values, and passes it through the window.
+    /// Processes an arriving row: fills in its `prior` values, and passes it through the window. A
+    /// watched rule that uses `prior` then gives its verdict on the row.
     #[inline(never)]
     pub(super) fn arrive(&mut self, state: &mut GeneralState, env: &Env, out: &mut Emitter) {
         if self.priors.is_empty() {
@@ -242,8 +242,8 @@ impl GeneralWindow {
         entries
     }
 
-    /// Evicts `groupwin` windows until at most `max_keys` remain. Their rows are removed from their
-    /// groups without giving results, since they have not expired.
+    /// Evicts the least recently used `groupwin` windows. Their rows are removed from their groups
+    /// without giving results, since they have not expired.
     #[cold]
     fn evict_windows(&mut self, state: &mut GeneralState, env: &Env, out: &mut Emitter) {
         let MaybeKeyed::ByKey(windows) = &mut state.windows else { return };
