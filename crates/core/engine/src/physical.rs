@@ -1,7 +1,7 @@
 //! The physical plan: which algorithms run a rule, and why. Every such choice is made here.
 //!
 //! A specialised algorithm is used wherever it fits. Where it does not, its constructor returns the
-//! reason. The choice changes no match, and no stored state depends on it.
+//! reason. The choice changes no match. A restored key stays on the algorithm that wrote its state.
 
 use std::fmt;
 

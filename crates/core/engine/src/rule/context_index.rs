@@ -1,7 +1,7 @@
 //! Finds the context partitions that an event may belong to, without trying each of them.
 //!
-//! An *input* is one stream or pattern step of a rule. A partition's *slot* is its index in the
-//! rule's table of keys.
+//! An *input* is one stream or pattern step of a rule. A context partition's *slot* is its index in
+//! the rule's table of keys.
 
 use std::collections::BTreeSet;
 

@@ -104,8 +104,8 @@ impl<'r> FastPath<'r> {
     }
 
     /// Processes the leading `hits` for as long as they are for this rule and earlier than `until`.
-    /// Stops after a hit that may have given a result. Returns how many hits were processed, and
-    /// leaves `cx.now` at the time of the last hit examined.
+    /// Stops at a declined hit, and after one that may have given a result or made a budget check
+    /// due. Returns how many were processed, and leaves `cx.now` at the last hit examined.
     #[inline(always)]
     pub(super) fn take_run(
         mut self,

@@ -17,7 +17,7 @@ use crate::operator::report::loss::LossScope;
 
 /// A function that gives how much the key in a slot counts towards a limit: its bytes, its number
 /// of attempts, or simply 1.
-pub(super) type Measure = fn(&Keys, usize) -> usize;
+pub(super) type KeyWeight = fn(&Keys, usize) -> usize;
 
 /// The slot of the single state of a rule that has no key.
 pub(crate) const ONLY_SLOT: usize = 0;
@@ -86,7 +86,7 @@ impl Keys {
         self.state.keys.bytes_at(slot, KeyState::bytes)
     }
 
-    /// Estimates the size in bytes of the whole state, by visiting every key.
+    /// Estimates the state's size in bytes by visiting every key, and records it in the budget.
     pub(crate) fn estimate_size(&mut self) -> usize {
         let bytes = self.state.keys.bytes(KeyState::bytes);
         self.state.budget.record_size(bytes);
@@ -94,7 +94,7 @@ impl Keys {
     }
 
     /// The entity that exceeds its share, if any, with the sum of `measure` over its keys.
-    pub(crate) fn over_share(&self, measure: Measure) -> Option<(Value, usize)> {
+    pub(crate) fn over_share(&self, measure: KeyWeight) -> Option<(Value, usize)> {
         self.owners.over_share(&self.state.keys, |slot| measure(self, slot))
     }
 
@@ -190,8 +190,8 @@ impl Keys {
         self.state.keys.set_timer_if_earlier(slot, self.next_due(slot))
     }
 
-    /// Moves every timer of a pattern later by `length`, so that an outage is not mistaken for an
-    /// absence of events.
+    /// Moves pattern timers and `@limit(idle)` deadlines later by `length`, so that an outage is
+    /// not mistaken for an absence of events.
     pub(crate) fn postpone_timers(&mut self, length: Period) {
         for slot in Vec::from_iter(self.state.keys.timers().ids()) {
             let KeyState { matching, last_event, .. } = &mut self.state.keys[slot];
@@ -239,7 +239,7 @@ impl Keys {
         self.state.budget.count_evicted_attempts(attempts);
     }
 
-    /// Ends one attempt of a pattern because of a limit, as if it had run out of time.
+    /// Ends one attempt because of a limit, as if it had timed out. May evict its whole key.
     pub(super) fn evict_attempt(&mut self, slot: usize, attempt: NodeHandle, cx: &mut RuleContext) {
         let has_set_timer =
             self.pipeline.run_and_forward(&mut self.state, slot, cx, |matching, state, cx| {
@@ -256,7 +256,7 @@ impl Keys {
         }
     }
 
-    /// Removes a key that may still hold state. Returns the number of attempts that were abandoned.
+    /// Evicts a key without telling the alarms. Returns the number of attempts that were abandoned.
     fn discard(&mut self, slot: usize, cx: &mut RuleContext) -> usize {
         let attempts = self.abandon_attempts(slot, cx);
         // Reset the state before freeing the slot, since checkpoints also include the contents of

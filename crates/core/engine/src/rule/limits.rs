@@ -7,7 +7,7 @@
 use portent_event::Value;
 use portent_plan::{self as plan, Budget};
 
-use super::keys::{Keys, Measure};
+use super::keys::{KeyWeight, Keys};
 use super::state::KeyState;
 use crate::collections::{amount_to_evict, keep_smallest};
 use crate::context::{ExceededLimit, Fault, Output, RuleContext, Suspension};
@@ -16,7 +16,7 @@ use crate::context::{ExceededLimit, Fault, Output, RuleContext, Suspension};
 const ITEMS_SWEPT_PER_STEP: usize = 16;
 
 /// Enforces the limits of one rule.
-pub(crate) struct Limits {
+pub(crate) struct BudgetEnforcer {
     /// The rule's number in the program.
     rule: usize,
     pub(crate) budget: Budget,
@@ -29,7 +29,7 @@ pub(crate) struct Limits {
     pub(crate) pending_eviction: Option<Value>,
 }
 
-impl Limits {
+impl BudgetEnforcer {
     pub(super) fn new(rule: usize, plan: &plan::Rule) -> Self {
         Self {
             rule,
@@ -80,7 +80,8 @@ impl Limits {
         }
     }
 
-    /// If there are too many attempts, evicts those that have waited longest.
+    /// If there are too many attempts, evicts those that have waited longest. If an entity is over
+    /// its share, only its attempts are evicted.
     fn cap_attempts(&mut self, keys: &mut Keys, cx: &mut RuleContext) {
         let count = self.budget.attempts;
         let open = keys.state.budget.attempts;
@@ -171,7 +172,7 @@ impl Limits {
     fn evict_over_share(
         &mut self,
         keys: &mut Keys,
-        measure: Measure,
+        measure: KeyWeight,
         wanted: usize,
         limit: ExceededLimit,
         cx: &mut RuleContext,
@@ -192,7 +193,7 @@ impl Limits {
         &self,
         keys: &mut Keys,
         mut slots: Vec<usize>,
-        measure: Measure,
+        measure: KeyWeight,
         wanted: usize,
         cx: &mut RuleContext,
     ) -> usize {

@@ -5,7 +5,7 @@
 //! | [`Router`] | takes an event to its keys |
 //! | [`Keys`] | adds keys, keeps their timers, and drops them |
 //! | [`Pipeline`] | runs one key's state through the operators |
-//! | [`Limits`] | holds the rule to its budget |
+//! | [`BudgetEnforcer`] | holds the rule to its budget |
 //! | [`FastPath`] | skips the router for the commonest events |
 //! | [`StoreReader`], [`StoreWriter`] | serve the scheduler where there are stores |
 
@@ -23,7 +23,7 @@ use portent_event::{Timestamp, Value};
 use portent_plan::{AbsenceKind, Program};
 
 use self::fast_path::{FastPath, FastResult, KeyField};
-use self::limits::Limits;
+use self::limits::BudgetEnforcer;
 use self::pipeline::Pipeline;
 use self::router::Router;
 use self::store::{StoreReader, StoreWriter};
@@ -43,7 +43,7 @@ pub(crate) use self::state::{KeyState, RuleState};
 pub(crate) struct Rule {
     pub(crate) keys: Keys,
     pub(crate) router: Router,
-    pub(crate) limits: Limits,
+    pub(crate) limits: BudgetEnforcer,
     /// How the rule can match on an absence of events, as with `not` or an emptying window. `None`
     /// if it cannot.
     pub(crate) absence: Option<AbsenceKind>,
@@ -71,7 +71,7 @@ impl Rule {
         Self {
             keys,
             router: Router::new(number, plan, options),
-            limits: Limits::new(number, plan),
+            limits: BudgetEnforcer::new(number, plan),
             absence: plan.absence_kind(),
             fast_path,
             has_deep_states,

@@ -63,7 +63,7 @@ impl Router {
                 (Some(ONLY_SLOT), hits.iter().fold(0, |set, hit| set | hit.steps))
             }
             [hit] if self.inputs[hit.input].key.is_some() => {
-                (self.find_slot(keys, event, hit, cx), hit.steps)
+                (self.find_or_add_slot(keys, event, hit, cx), hit.steps)
             }
             _ => return self.route_to_many(keys, event, hits, cx),
         };
@@ -102,7 +102,8 @@ impl Router {
     ) -> bool {
         let mut targets = std::mem::take(&mut self.targets);
         for hit in hits {
-            targets.extend(self.find_slot(keys, event, hit, cx).map(|slot| (slot, hit.steps)));
+            targets
+                .extend(self.find_or_add_slot(keys, event, hit, cx).map(|slot| (slot, hit.steps)));
         }
         for hit in hits.iter().filter(|hit| self.inputs[hit.input].key.is_none()) {
             let target = |slot| (slot, hit.steps);
@@ -123,10 +124,10 @@ impl Router {
         is_earlier
     }
 
-    /// The slot of the event's key, which is added if the input may create keys. `None` if the key
-    /// is absent and may not be added, or the input has no key.
+    /// The slot of the event's key, which is marked as used, or added if the input may create keys.
+    /// `None` if the key is absent and may not be added, or the input has no key.
     #[inline(always)]
-    fn find_slot(
+    fn find_or_add_slot(
         &self,
         keys: &mut Keys,
         event: &[Value],

@@ -4,7 +4,7 @@
 use portent_event::Value;
 
 use super::keys::Keys;
-use super::limits::Limits;
+use super::limits::BudgetEnforcer;
 use super::state::RuleState;
 use crate::collections::{IndexedRows, Key};
 use crate::context::{RuleContext, StoreEdit};
@@ -46,7 +46,7 @@ impl<'a> StoreReader<'a> {
 /// Write access to a rule's state, for a rule that holds a store, joins one, or runs in a context.
 pub(crate) struct StoreWriter<'a> {
     pub(super) keys: &'a mut Keys,
-    pub(super) limits: &'a mut Limits,
+    pub(super) limits: &'a mut BudgetEnforcer,
 }
 
 impl StoreWriter<'_> {
@@ -134,7 +134,7 @@ impl StoreWriter<'_> {
         }
     }
 
-    /// Counts rows that the rule has scanned in stores against its budget.
+    /// Charges the budget for rows scanned in stores, and suspends the rule if that exhausts it.
     pub(crate) fn charge_rows(&mut self, rows: usize, cx: &mut RuleContext) {
         self.keys.state.budget.charge(rows);
         if self.keys.state.budget.is_exhausted() && !self.keys.is_suspended() {

@@ -1,7 +1,7 @@
 //! Saves an engine's state, and restores it under the same rules or edited ones.
 //!
-//! A checkpoint is the magic bytes, a format version, a CRC-32 of the rest, and a [`Saved`] in
-//! postcard.
+//! A checkpoint is the magic bytes, a format version, a CRC-32 of the rest, and a [`SavedEngine`]
+//! in postcard.
 
 use std::borrow::Cow;
 
@@ -37,9 +37,8 @@ pub enum RestoreError {
     UnknownFormat(u8),
 }
 
-/// The body of a checkpoint.
 #[derive(Serialize, Deserialize)]
-struct Saved<'a> {
+struct SavedEngine<'a> {
     clock: Clock,
     #[serde(borrow)]
     rules: Vec<SavedRule<'a>>,
@@ -69,7 +68,7 @@ impl Engine {
                 state: postcard::to_stdvec(&rule.keys.state).expect(ENCODABLE).into(),
             });
         let entity_clocks = Cow::Borrowed(&self.entity_clocks[..]);
-        let saved = Saved { clock: self.clock, rules: rules.collect(), entity_clocks };
+        let saved = SavedEngine { clock: self.clock, rules: rules.collect(), entity_clocks };
         let header = [MAGIC, &[VERSION], &[0; 4]].concat();
         // The state can be large, so reserve enough space that the buffer need not be reallocated.
         let state_bytes: usize = saved.rules.iter().map(|rule| rule.state.len()).sum();
@@ -134,7 +133,7 @@ impl Engine {
     fn load(
         program: &Program,
         options: &Options,
-        saved: Saved,
+        saved: SavedEngine,
         successors: &[Option<Successor>],
     ) -> Result<(Self, Vec<bool>), RestoreError> {
         let mut engine = Self::new(program, options);
@@ -179,7 +178,7 @@ fn match_by_fingerprint(
 }
 
 /// Verifies a checkpoint, and returns its format version and body.
-fn decode(checkpoint: &[u8]) -> Result<(u8, Saved<'_>), RestoreError> {
+fn decode(checkpoint: &[u8]) -> Result<(u8, SavedEngine<'_>), RestoreError> {
     match checkpoint.strip_prefix(MAGIC) {
         Some(&[version, ..]) if !(1..=VERSION).contains(&version) => {
             Err(RestoreError::UnknownFormat(version))

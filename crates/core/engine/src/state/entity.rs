@@ -66,9 +66,9 @@ impl Engine {
         }
     }
 
-    /// In rules whose key omits the entity, starts counting each key against its *opener*: the
-    /// entity whose event created it. `saved` maps a rule's name to the bytes that
-    /// [`Self::save_openers`] returned when the checkpoint was taken.
+    /// In keyed rules that use no store and whose key omits the entity, starts counting each key
+    /// against its *opener*: the entity whose event created it. `saved` maps a rule's name to the
+    /// bytes that [`Self::save_openers`] returned when the checkpoint was taken.
     pub fn track_openers<'a>(
         &mut self,
         program: &Program,
@@ -133,7 +133,8 @@ impl Engine {
     }
 
     /// Replaces an entity's state with a snapshot, and sets its clock, even to an earlier time.
-    /// With a `carryover`, the snapshot is of the program's previous version.
+    /// With a `carryover`, the snapshot is of the program's previous version. Suspended rules get
+    /// no state, and after an error the entity has none at all.
     pub fn load_entity(
         &mut self,
         (clock, entity): (usize, &[Value]),

@@ -7,7 +7,7 @@ use super::query::WhyRequest;
 use crate::context::EvidenceReading;
 
 /// The entity that a why query is about, and how to recognise it in events and keys.
-pub(super) struct Entity {
+pub(super) struct TargetEntity {
     /// The entity's name as text, and as each number or boolean that it parses as. Empty if the
     /// query is about all events.
     spellings: Vec<Value>,
@@ -19,7 +19,7 @@ pub(super) struct Entity {
     slots: Vec<Vec<usize>>,
 }
 
-impl Entity {
+impl TargetEntity {
     /// Resolves the entity of a request. `None` if the request names an entity, but the rule has no
     /// field that could identify it.
     pub(super) fn new(

@@ -92,21 +92,21 @@ impl Finding {
 
 /// A why query's findings. Repeats of a finding are merged into the latest one.
 #[derive(Default)]
-pub(super) struct FindingSet(Vec<(Topic, Finding)>);
+pub(super) struct FindingSet(Vec<(FindingScope, Finding)>);
 
 /// What tells otherwise equal findings apart: a step's number or a group's key.
-pub(super) type Topic = Vec<portent_event::Value>;
+pub(super) type FindingScope = Vec<portent_event::Value>;
 
 impl FindingSet {
-    /// Adds a finding. If an earlier finding has the same topic, kind and subject, and the same
+    /// Adds a finding. If an earlier finding has the same scope, kind and subject, and the same
     /// conditions held in it, the new finding replaces it and adds its count.
-    pub(super) fn note(&mut self, topic: Topic, mut new: Finding) {
+    pub(super) fn note(&mut self, scope: FindingScope, mut new: Finding) {
         /// The text of each condition in a finding's evidence, and whether it held.
         fn outcomes(finding: &Finding) -> impl Iterator<Item = (&str, bool)> {
             finding.evidence.conditions.iter().map(|one| (&*one.text, one.holds))
         }
-        let is_like = |(known, old): &(Topic, Finding)| {
-            (known, old.kind, &old.subject) == (&topic, new.kind, &new.subject)
+        let is_like = |(known, old): &(FindingScope, Finding)| {
+            (known, old.kind, &old.subject) == (&scope, new.kind, &new.subject)
                 && outcomes(old).eq(outcomes(&new))
         };
         match self.0.iter().rposition(is_like) {
@@ -114,7 +114,7 @@ impl FindingSet {
             None if self.0.len() == MAX_FINDINGS => _ = self.0.remove(0),
             None => {}
         }
-        self.0.push((topic, new));
+        self.0.push((scope, new));
     }
 
     pub(super) fn into_findings(self) -> impl Iterator<Item = Finding> {
@@ -124,7 +124,7 @@ impl FindingSet {
 
 /// What a query has found so far. It is kept when the rule is edited.
 #[derive(Default)]
-pub(super) struct Log {
+pub(super) struct FindingLog {
     pub(super) explanation: Explanation,
     pub(super) findings: FindingSet,
 }

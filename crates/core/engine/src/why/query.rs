@@ -4,8 +4,8 @@
 use portent_event::{Batch, Period, Record, Timestamp};
 use portent_plan::{PredictionRole, Program, Site, TracePlan};
 
-use super::entity::Entity;
-use super::explanation::{Explanation, Finding, FindingKind, Log};
+use super::entity::TargetEntity;
+use super::explanation::{Explanation, Finding, FindingKind, FindingLog};
 use super::traced_rule::TracedRule;
 use crate::collections::earliest;
 use crate::context::{Evidence, Output};
@@ -60,7 +60,7 @@ pub struct WhyQuery {
     traced: TracedRule,
     /// The name and program of the traced rule's group, for deciding if an edit keeps its state.
     group: (String, Program),
-    log: Log,
+    log: FindingLog,
     /// Whether a record after the requested moment has arrived, so that the rest are ignored.
     is_over: bool,
 }
@@ -95,7 +95,7 @@ impl WhyQuery {
         let mut groups = program.groups(request.key_field.as_deref()).into_iter();
         let group = groups.find(|group| group.rules.iter().any(|(own, _)| *own == number));
         let group = group.expect("every rule is in a group");
-        let entity = Entity::new(&request, program, rule, group.site == Site::Entity);
+        let entity = TargetEntity::new(&request, program, rule, group.site == Site::Entity);
         let entity = entity.ok_or_else(|| WhyError::NoEntities(name()))?;
         let rules_of_group = program.for_group(&group);
         let TracePlan { upstream, first_pass_through, traced } = rules_of_group.trace_plan(rule);
@@ -109,7 +109,7 @@ impl WhyQuery {
             },
             traced: TracedRule::new(traced, &rules_of_group, entity),
             group: (group.name, rules_of_group),
-            log: Log::default(),
+            log: FindingLog::default(),
             is_over: false,
             request,
         })
@@ -145,12 +145,12 @@ impl WhyQuery {
     pub fn handle(&mut self, record: Record<'_>) {
         self.is_over |= self.request.at.is_some_and(|at| record.time > at);
         if !self.is_over && self.run_timers(record.time) {
-            self.step(record);
+            self.run_record(record);
         }
     }
 
     /// Fires the timers before `until` one instant at a time, so that their results never pile up.
-    /// Returns false if it gave up.
+    /// Returns false if it gave up, which ends the query at the time that it had reached.
     fn run_timers(&mut self, until: Timestamp) -> bool {
         for _ in 0..MAX_INSTANTS_BETWEEN_EVENTS {
             let due =
@@ -159,7 +159,7 @@ impl WhyQuery {
             let Some(time) = due.and(due.max(soonest)).filter(|time| *time < until) else {
                 return true;
             };
-            self.step(Record { time, event: None });
+            self.run_record(Record { time, event: None });
         }
         (self.request.at, self.is_over) = (self.upstream.engine.now(), true);
         self.note(FindingKind::Abandoned);
@@ -174,7 +174,7 @@ impl WhyQuery {
     }
 
     /// Runs a record through the upstream rules, and gives the resulting events to the traced rule.
-    fn step(&mut self, record: Record<'_>) {
+    fn run_record(&mut self, record: Record<'_>) {
         let entity = &self.traced.entity;
         let event = record.event.filter(|event| !entity.is_local || entity.may_own(*event));
         let Upstream { program, engine, first_pass_through, events } = &mut self.upstream;
@@ -200,7 +200,7 @@ impl WhyQuery {
         self.is_over = false;
         self.handle(Record { time, event: None });
         let time = self.request.at.unwrap_or(time);
-        let Log { mut explanation, findings } = self.log;
+        let FindingLog { mut explanation, findings } = self.log;
         (explanation.time, explanation.findings) = (time, findings.into_findings().collect());
         self.traced.conclude(&mut explanation);
         explanation

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use portent_event::{Event, Period, Record, Timestamp, Value};
 use portent_plan::{self as plan, ExpiryPolicy, MatchSpec, Program, WindowBuffer};
 
-use super::entity::Entity;
-use super::explanation::{Explanation, Finding, FindingKind, FindingSet, Log};
+use super::entity::TargetEntity;
+use super::explanation::{Explanation, Finding, FindingKind, FindingLog, FindingSet};
 use super::inspector::Inspector;
 use super::steps::StepTracer;
 use crate::collections::earliest;
@@ -16,7 +16,7 @@ use crate::operator::report::evidence::{EvidenceRecorder, HavingTrace};
 
 /// The rule that a why query is about, running alone in an engine of its own.
 pub(super) struct TracedRule {
-    pub(super) entity: Entity,
+    pub(super) entity: TargetEntity,
     /// The names of the event types that have occurred for the entity.
     pub(super) seen_types: BTreeSet<String>,
     program: Program,
@@ -32,7 +32,7 @@ pub(super) struct TracedRule {
 impl TracedRule {
     /// Creates the tracer. `program` has just the traced rule, and `group` has the rules that may
     /// derive its events.
-    pub(super) fn new(program: Program, group: &Program, entity: Entity) -> Self {
+    pub(super) fn new(program: Program, group: &Program, entity: TargetEntity) -> Self {
         let rule = &program.rules()[0];
         let feeders = |ty| {
             let derives = |it: &&plan::Rule| it.output.insert.is_some_and(|insert| insert.ty == ty);
@@ -86,24 +86,24 @@ impl TracedRule {
 
     /// Advances the clock to `time`. Stops just before each deadline on the way, to log the
     /// attempts that time out at it.
-    pub(super) fn advance(&mut self, time: Timestamp, log: &mut Log) {
+    pub(super) fn advance(&mut self, time: Timestamp, log: &mut FindingLog) {
         while let Some(deadline) = self.deadline.filter(|deadline| *deadline <= time) {
             self.run(deadline + Period::from_millis(-1), None, log);
-            for (topic, wait) in self.pending_steps(deadline, true) {
+            for (scope, wait) in self.pending_steps(deadline, true) {
                 if wait.kind == FindingKind::Waiting && wait.due == Some(deadline) {
                     log.findings
-                        .note(topic, Finding { kind: FindingKind::TimedOut, due: None, ..wait });
+                        .note(scope, Finding { kind: FindingKind::TimedOut, due: None, ..wait });
                 }
             }
             self.run(deadline, None, log);
-            self.find_deadline(deadline);
+            self.update_deadline(deadline);
         }
         self.run(time, None, log);
     }
 
     /// Logs what an event will do at each step, and then processes it. The clock must already be at
     /// `time`.
-    pub(super) fn handle(&mut self, event: Event, time: Timestamp, log: &mut Log) {
+    pub(super) fn handle(&mut self, event: Event, time: Timestamp, log: &mut FindingLog) {
         let is_own = self.entity.may_own(event);
         if is_own {
             log.explanation.events += 1;
@@ -124,12 +124,12 @@ impl TracedRule {
         }
         self.run(time, Some(event), log);
         if is_own {
-            self.find_deadline(time);
+            self.update_deadline(time);
         }
     }
 
     /// Runs a record, and logs the entity's matches and the outcomes of `where` and `having`.
-    fn run(&mut self, time: Timestamp, event: Option<Event>, log: &mut Log) {
+    fn run(&mut self, time: Timestamp, event: Option<Event>, log: &mut FindingLog) {
         self.engine.handle(Record { time, event }, &mut |_| {});
         // Rule 0 is the traced rule. If that has a `where`, rule 1 is a copy that tests it as a
         // `having`, so that its outcomes are recorded too.
@@ -157,7 +157,7 @@ impl TracedRule {
 
     /// Sets `deadline` to the next time at which one of the entity's attempts has a time limit or a
     /// timer. Timers count because one may start a step that has a time limit of its own.
-    fn find_deadline(&mut self, now: Timestamp) {
+    fn update_deadline(&mut self, now: Timestamp) {
         if !matches!(self.rule().matching, MatchSpec::Stream) {
             let waits =
                 self.inspector().pending_steps(|key| key.is_empty() || self.entity.owns_key(key));
@@ -181,8 +181,8 @@ impl TracedRule {
                 let due = earliest(wait.deadline, wait.due.filter(|_| !deadlines_only));
                 let finding =
                     Finding::new(kind, subject, time, Evidence::new(Vec::new(), readings, 0));
-                let topic = vec![wait.step.map(|step| step as i64).into()];
-                findings.push((topic, Finding { due, ..finding }));
+                let scope = vec![wait.step.map(|step| step as i64).into()];
+                findings.push((scope, Finding { due, ..finding }));
             }
         }
         findings
@@ -205,10 +205,10 @@ impl TracedRule {
             let missing = plain(FindingKind::Missing, &subject, now);
             explanation.findings.push(Finding { count: 0, ..missing });
         }
-        let (window, full_since) = self.window_finding(now);
+        let (window, full_since) = self.inspect_window(now);
         explanation.findings.extend(window);
         let waits = self.pending_steps(now, false);
-        waits.into_iter().for_each(|(topic, wait)| pending.note(topic, wait));
+        waits.into_iter().for_each(|(scope, wait)| pending.note(scope, wait));
         explanation.findings.extend(pending.into_findings());
 
         let latest = explanation.last_event.unwrap_or(now);
@@ -220,7 +220,7 @@ impl TracedRule {
 
     /// Returns a finding on the window's rows, if the rule has a window. The second value is the
     /// time of the oldest row, if the rule's whole state is a `#length` window that is full.
-    fn window_finding(&self, now: Timestamp) -> (Option<Finding>, Option<Timestamp>) {
+    fn inspect_window(&self, now: Timestamp) -> (Option<Finding>, Option<Timestamp>) {
         let plan::Rule { windowing, text, matching, .. } = self.rule();
         let mut rows = Vec::new();
         let mut due = None;

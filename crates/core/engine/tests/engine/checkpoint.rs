@@ -113,11 +113,12 @@ fn adding_a_forecast_or_alarm_annotation_keeps_state() {
 
 #[test]
 fn switching_between_aggregates_that_share_an_accumulator_keeps_state() {
-    let readings = ["median(v) > 0", "avedev(v) > 0", "avedev(v) > 0 and avedev(v) < 99"];
+    let conditions = ["median(v) > 0", "avedev(v) > 0", "avedev(v) > 0 and avedev(v) < 99"];
     for length in [5, 100, 300] {
         let rule =
-            |reading| format!("select sum(v) as total from S#length({length}) having {reading};");
-        for (before, after) in readings.iter().flat_map(|it| readings.map(|other| (*it, other))) {
+            |having| format!("select sum(v) as total from S#length({length}) having {having};");
+        for (before, after) in conditions.iter().flat_map(|it| conditions.map(|other| (*it, other)))
+        {
             let totals = after_edit(&rule(before), &rule(after));
             assert_eq!(totals, [15], "{length}: {before}, {after}");
         }

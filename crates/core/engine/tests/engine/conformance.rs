@@ -11,8 +11,8 @@ use portent_plan::Program;
 use serde_json::{Value as Json, json};
 
 use crate::support::{
-    Kind, Seen, assert_same, compile, general_options, options, read, rows, run, run_observing,
-    run_restoring,
+    Kind, Seen, assert_same, compile, general_options, options, read, rows, run, run_restoring,
+    run_tracking,
 };
 
 const CASES_DIR: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../tests/conformance");
@@ -147,7 +147,7 @@ fn assert_matches_esper(mut run: impl FnMut(&Case) -> Vec<Seen>) {
 fn algorithms_giving_espers_answers(options: &Options) -> BTreeMap<String, usize> {
     let mut counts = BTreeMap::new();
     assert_matches_esper(|case| {
-        let (seen, ran) = run_observing(&case.program, &case.events, options);
+        let (seen, ran) = run_tracking(&case.program, &case.events, options);
         ran.into_iter().for_each(|algorithm| *counts.entry(algorithm).or_default() += 1);
         seen
     });

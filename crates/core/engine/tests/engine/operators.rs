@@ -7,7 +7,7 @@ use portent_plan::Program;
 
 use crate::support::{
     Kind, Seen, assert_same, feed, first_column, general_options, options, rows, run,
-    run_observing, run_restoring, start,
+    run_restoring, run_tracking, start,
 };
 use crate::traffic::{batch, events, program};
 
@@ -21,9 +21,9 @@ fn compare(
     specialised: &str,
     what: &str,
 ) -> Vec<Seen> {
-    let (got, ran) = run_observing(program, traffic, &options(progress));
+    let (got, ran) = run_tracking(program, traffic, &options(progress));
     assert!(ran.contains(specialised), "{what} ran on {ran:?}");
-    let (expected, ran) = run_observing(program, traffic, &general_options(progress));
+    let (expected, ran) = run_tracking(program, traffic, &general_options(progress));
     assert!(!ran.contains(specialised), "{what} was not made to run on the general operators");
     assert_same(&got, &expected, what);
     expected

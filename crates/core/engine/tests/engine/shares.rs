@@ -14,7 +14,7 @@ use crate::traffic::{self, batch};
 const QUIET_ENTITIES: std::ops::Range<usize> = 1..21;
 
 #[derive(Debug, Default, PartialEq)]
-struct Summary {
+struct RunSummary {
     /// The matches of all entities but the one that floods the rule.
     others: Vec<Vec<Value>>,
     /// The number of matches of all entities.
@@ -26,8 +26,8 @@ struct Summary {
 
 /// Runs the messages under an output budget, as a service does. `room` limits the state, in bytes.
 /// If `restores`, the engine is restored from a checkpoint before each message.
-fn run(program: &Program, room: Option<usize>, messages: &[Batch], restores: bool) -> Summary {
-    let (mut summary, mut engine) = (Summary::default(), Engine::new(program, &options(false)));
+fn run(program: &Program, room: Option<usize>, messages: &[Batch], restores: bool) -> RunSummary {
+    let (mut summary, mut engine) = (RunSummary::default(), Engine::new(program, &options(false)));
     let mut debts = Vec::new();
     for message in messages {
         if restores {

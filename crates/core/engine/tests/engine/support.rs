@@ -153,7 +153,7 @@ pub(crate) fn run(program: &Program, batch: &Batch) -> Vec<Seen> {
 
 /// Runs a batch through a new engine. Returns its output, and the names of the algorithms that held
 /// state at some point.
-pub(crate) fn run_observing(
+pub(crate) fn run_tracking(
     program: &Program,
     batch: &Batch,
     options: &Options,

@@ -11,7 +11,7 @@ const SEEDS: u64 = 144;
 
 /// One input event.
 #[derive(Clone, Copy)]
-struct Row {
+struct Event {
     id: i64,
     /// The event's time in milliseconds.
     time: i64,
@@ -85,11 +85,11 @@ impl Window {
 
     /// Whether the row at `index` is in the window when the rule gives its result for the row at
     /// `last`.
-    fn holds(self, all: &[Row], index: usize, last: usize) -> bool {
+    fn holds(self, all: &[Event], index: usize, last: usize) -> bool {
         let (row, has_come) = (all[index], index <= last);
         let is_recent = |span| row.time + span > all[last].time;
         let is_near = |rows| index + rows > last;
-        let is_repeated = |others: &[Row]| others.iter().any(|other| other.u == row.u);
+        let is_repeated = |others: &[Event]| others.iter().any(|other| other.u == row.u);
         match self {
             Self::LengthBatch(rows) => {
                 index / rows == last / rows && (index / rows + 1) * rows <= all.len()
@@ -135,7 +135,7 @@ fn expected_columns(id: i64, values: &[i64]) -> Vec<Value> {
 
 /// The expected result for `row`, where `scope` is an index into [`SCOPES`]. `None` if the row
 /// never enters the window.
-fn recompute(window: Window, scope: usize, all: &[Row], row: Row) -> Option<Vec<Value>> {
+fn recompute(window: Window, scope: usize, all: &[Event], row: Event) -> Option<Vec<Value>> {
     let seen = Vec::from_iter(all.iter().filter(|other| scope != 1 || other.k == row.k).copied());
     let last = seen.iter().position(|other| other.id == row.id)?;
     let held =
@@ -161,7 +161,7 @@ fn every_windows_aggregates_agree_with_direct_recomputation() {
         let (mut time, mut batch, mut all) = (0, Batch::default(), Vec::new());
         for id in 0..60 {
             time += if rng.u8(..20) == 0 { 100 } else { rng.i64(0..12) };
-            let row = Row { id, time, k: rng.i64(0..3), u: rng.i64(0..6), v: rng.i64(-9..9) };
+            let row = Event { id, time, k: rng.i64(0..3), u: rng.i64(0..6), v: rng.i64(-9..9) };
             let values = [id, time, row.k, row.u, row.v].map(Value::Int);
             batch.push_event(Timestamp::from_millis(time), ty, values);
             all.push(row);

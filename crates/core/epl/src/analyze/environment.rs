@@ -30,11 +30,10 @@ pub(crate) struct Environment<'a> {
     /// Names whose declaration had an error. Uses of these names report no further error.
     pub(crate) broken_names: HashSet<&'a str>,
     pub(crate) diagnostics: RefCell<Vec<Diagnostic>>,
-    /// How many of the diagnostics are errors.
     pub(crate) errors: Cell<usize>,
     /// The compiler's work on this file so far, counted in expression nodes. See `limits.rs`.
     pub(crate) nodes: Cell<usize>,
-    /// The source span whose work was last added to `nodes`. An error for the limit points there.
+    /// The source span whose work was last added to `nodes_spent`, for the limit's error.
     pub(crate) last_spent_on: Cell<Span>,
 }
 

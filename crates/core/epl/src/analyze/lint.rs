@@ -185,14 +185,16 @@ fn unpinned_entity<'c>(cx: StatementContext<'c, '_>, rule: &Rule) -> Option<&'c 
                 || (condition.op == Op::In && condition.args[0].as_field() == Some(slot))
         })
     };
-    let is_label = |slot, field: &Field| {
+    let may_be_entity = |slot, field: &Field| {
         let selected = output.values.iter().any(|value| value.as_field() == Some(slot));
         let is_name = field.ty == Type::Text && !has_time_name(field);
         cx.env.options.key_field.is_none() && selected && is_name
     };
     let free = || cx.fields(inputs[0].ty).iter().enumerate().filter(|(slot, _)| !pinned(*slot));
     let by_name = free().find(|(_, field)| is_entity(cx, field));
-    by_name.or_else(|| free().find(|(slot, field)| is_label(*slot, field))).map(|(_, field)| field)
+    by_name
+        .or_else(|| free().find(|(slot, field)| may_be_entity(*slot, field)))
+        .map(|(_, field)| field)
 }
 
 fn may_be_null(expr: &Expr) -> bool {

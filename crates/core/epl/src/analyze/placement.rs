@@ -90,7 +90,7 @@ impl Placer<'_, '_> {
         input.key.insert(key).iter().map(|&slot| fields[slot].name.clone()).collect()
     }
 
-    /// Sets the input's key to the items of a `match_recognize`'s `partition by` that are fields.
+    /// Moves the plain fields of a `match_recognize`'s `partition by` into the input's key.
     fn partition_key(&self, recognize: &mut Recognize, input: &mut Input) -> KeyNames {
         if recognize.length.is_some() {
             return Err("every entity shares its window");
@@ -107,7 +107,7 @@ impl Placer<'_, '_> {
     }
 
     /// Finds the key of a rule over one stream: the slots of the fields by which all of its windows
-    /// and groups are already divided.
+    /// and groups are already divided. If nothing divides them, the key is the key field.
     fn stream_key(&self, draft: &Rule) -> Result<Vec<usize>, NoKeyReason> {
         let Rule { windowing, output, inputs, .. } = draft;
         let mut separators: Vec<&[Expr]> = Vec::new();
@@ -153,8 +153,8 @@ impl Placer<'_, '_> {
         if key.is_empty() { Err("its windows and groups have no field in common") } else { Ok(key) }
     }
 
-    /// Finds a pattern's key. Each branch must be `every a=A -> …`, with all later steps tied by
-    /// equality to one field of `a`.
+    /// Finds a pattern's key, and sets it on each input. Each branch must be `every a=A -> …`, with
+    /// all later steps tied by equality to one field of `a`.
     fn pattern_key(&self, pattern: &mut Pattern, inputs: &mut [Input]) -> KeyNames {
         let mut keys = Vec::new();
         for branch in pattern.branches() {
@@ -230,6 +230,7 @@ fn note_restarts(draft: &mut Rule) {
 
 /// Returns the key of a rule in a context. If the rule [needs state for every
 /// key](needs_every_key), also adds an input for each of the context's types, to create that state.
+/// In a dynamic context, it clears the inputs' keys instead, and the rule has none.
 fn key_in_context(context: &Context, draft: &mut Rule) -> KeyNames {
     if context.dynamic.is_some() {
         draft.inputs.iter_mut().for_each(|input| input.key = None);

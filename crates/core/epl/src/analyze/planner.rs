@@ -16,7 +16,7 @@ pub(crate) struct RulePlanner<'c, 'a> {
 }
 
 impl<'c, 'a> RulePlanner<'c, 'a> {
-    /// A planner for a rule that runs in the given EPL context.
+    /// A planner for a rule in an EPL context. Records a dynamic context's store as being read.
     pub(crate) fn within(
         env: &'c Environment<'a>,
         statement: &'a Statement,

@@ -341,7 +341,8 @@ impl Grouping {
         out.emit_row(env, Lineage { cause, window: None }, self.scans, group.rows);
     }
 
-    /// Evaluates `where`, and lists the groups of the rows that pass it.
+    /// Evaluates `where` for the entering rows, and records the outcomes in `self.marks`. Adds to
+    /// `changes` the groups of all rows that passed, creating any group that is new.
     fn find_groups(
         &mut self,
         groups: &mut MaybeKeyed<Group>,

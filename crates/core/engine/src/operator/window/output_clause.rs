@@ -31,7 +31,7 @@ pub(super) struct OutputClause {
     /// Whether there is one result for each group that changed, rather than one for each row.
     per_group: bool,
     /// Whether the rule has aggregates or a `group by`.
-    aggregates: bool,
+    has_aggregates: bool,
     /// Whether `output snapshot` computes its results from the window's rows, not from the groups.
     shows_rows: bool,
     /// Whether the rule needs results of the insert stream (index 0) and the remove stream (1).
@@ -133,7 +133,7 @@ impl OutputClause {
             descending: plan.order.iter().map(|key| key.descending).collect(),
             grouped: rule.windowing.grouped,
             per_group: rule.output.per_group,
-            aggregates: rule.windowing.grouped || !rule.windowing.accumulators.is_empty(),
+            has_aggregates: rule.windowing.grouped || !rule.windowing.accumulators.is_empty(),
             shows_rows: !rule.output.per_group
                 || (rule.windowing.grouped
                     && rule.windowing.rollup_levels.is_empty()
@@ -163,8 +163,8 @@ impl OutputClause {
         self.plan.after.is_none() && is_fresh && state.groups.is_empty()
     }
 
-    /// Takes each change (rows that entered and left together) from the output buffer, and sends,
-    /// holds or drops its results.
+    /// Takes each change from the output buffer, and sends, holds or drops its results. Also drops
+    /// groups whose `output first` interval has ended, and evicts those beyond `max_keys`.
     pub(super) fn process_changes(&self, state: &mut OutputState, cx: &mut ClauseContext) {
         while let Some(slot) = state.groups.timers().first_due(cx.env.now) {
             state.groups.evict(slot);
@@ -188,7 +188,7 @@ impl OutputClause {
                 None | Some(OutputRate { mode: OutputMode::First, .. })
                     if state.delay.is_some() => {}
                 Some(OutputRate { mode: OutputMode::Each, .. })
-                    if state.delay.is_some() && !self.aggregates => {}
+                    if state.delay.is_some() && !self.has_aggregates => {}
                 None => self.send(results_by_stream(change.candidates), cx),
                 Some(OutputRate { mode: OutputMode::First, every, .. }) if self.grouped => {
                     let first = self.first_of_groups(state, change, every, cx.env.now);
@@ -448,7 +448,7 @@ impl OutputClause {
             OutputMode::First => {}
             _ if self.per_group && !self.grouped => {
                 if !is_used || matches!(mode, OutputMode::Last | OutputMode::Snapshot) {
-                    self.add_total(&mut results, state, cx);
+                    self.add_overall(&mut results, state, cx);
                 }
             }
             OutputMode::Each => {}
@@ -465,7 +465,7 @@ impl OutputClause {
     /// Adds the single result of a rule that aggregates without `group by`. If no row is
     /// remembered, a row of nulls stands in for it, since such a result reads no field other than a
     /// context's key.
-    fn add_total(&self, results: &mut Results, state: &mut OutputState, cx: &mut ClauseContext) {
+    fn add_overall(&self, results: &mut Results, state: &mut OutputState, cx: &mut ClauseContext) {
         let slot = state.groups.find_or_add([], Default::default);
         let output = &mut state.groups[slot];
         let blank = vec![Value::Null; cx.window.width()];

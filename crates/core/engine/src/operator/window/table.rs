@@ -91,7 +91,6 @@ impl IndexedTable {
         state
     }
 
-    /// Rebuilds the indexes over the state's rows.
     pub(crate) fn reindex(&self, state: &mut TableState) {
         state.rows.reindex(&self.indexes);
     }
@@ -102,7 +101,7 @@ impl IndexedTable {
         state.rows.newest_with(index, &key_of(&self.indexes[index], &Env { row, ..Env::default() }))
     }
 
-    /// Adds the row in `env`.
+    /// Offers the row in `env`. The [`Retention`] decides whether it enters, and which rows leave.
     pub(crate) fn add(&self, state: &mut TableState, env: &Env, budget: &mut BudgetTracker) {
         // Take the row's id from the rule's count of work steps. That count keeps rising even when
         // a key's state is dropped, so no join sees an id twice.
@@ -190,7 +189,8 @@ impl IndexedTable {
         }
     }
 
-    /// Makes the pending additions and removals final, once all joins have read them.
+    /// Makes the pending additions and removals final, once all joins have read them. With
+    /// [`Retention::Nothing`], this drops the added rows.
     pub(crate) fn commit(&self, state: &mut TableState) {
         state.rows.commit(&self.indexes, matches!(self.retention, Retention::Nothing));
     }

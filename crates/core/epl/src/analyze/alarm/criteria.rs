@@ -23,7 +23,7 @@ struct CriteriaFinder<'a> {
 }
 
 /// Conditions, divided into those that select events and those that compare a number with a limit.
-struct Conditions {
+struct SplitConditions {
     selectors: Vec<Expr>,
     limits: Vec<Expr>,
 }
@@ -40,7 +40,7 @@ enum CountTest {
 }
 
 impl Analyzer<'_> {
-    /// Finds the criteria of each rule that raises alarms from one stream.
+    /// Sets the criteria and the [`Basis`] of each rule that raises alarms from one stream.
     pub(crate) fn find_alarm_criteria(&mut self) {
         for rule in &mut self.rules {
             let is_plain = matches!(rule.matching, MatchSpec::Stream)
@@ -60,9 +60,9 @@ impl Analyzer<'_> {
     }
 }
 
-fn separate_limits(conditions: Vec<Expr>) -> Conditions {
+fn separate_limits(conditions: Vec<Expr>) -> SplitConditions {
     let (limits, selectors) = conditions.into_iter().partition(compares_numbers_by_order);
-    Conditions { selectors, limits }
+    SplitConditions { selectors, limits }
 }
 
 impl CriteriaFinder<'_> {
@@ -179,11 +179,11 @@ impl CriteriaFinder<'_> {
         periods.chain(windows.batch().and_then(|batch| batch.period)).min()
     }
 
-    /// A criterion with these conditions. `None` if they include no limit.
+    /// A criterion with these conditions. `None` if there is neither a limit nor a `threshold`.
     fn criterion(
         &self,
         evaluated_on: EvaluatedOn,
-        Conditions { selectors, mut limits }: Conditions,
+        SplitConditions { selectors, mut limits }: SplitConditions,
         threshold: Option<(Expr, Threshold)>,
     ) -> Option<Criterion> {
         if limits.is_empty() && threshold.is_none() {

@@ -10,7 +10,6 @@ use crate::analyze::{Analyzer, Check, Environment, Reported};
 use crate::diagnostic::{Diagnostic, Span};
 use crate::syntax::ast::{Annotation, Expr, StatementKind};
 
-/// The names of the arguments that `@alarm` accepts.
 const ARGUMENTS: [&str; 10] = [
     "level",
     "quantity",
@@ -38,7 +37,7 @@ pub(crate) struct AlarmArgs {
     threshold: Option<(String, Threshold)>,
 }
 
-/// The first column that has one of these names and one of these types.
+/// Finds a column with one of `types` by name, ignoring case. Earlier `names` are preferred.
 pub(crate) fn find_column(output: &OutputSpec, names: &[&str], types: &[Type]) -> Option<usize> {
     names.iter().find_map(|name| {
         let mut columns = output.columns.iter();

@@ -46,7 +46,7 @@ impl<'a> AnnotationReader<'_, 'a> {
 }
 
 impl Analyzer<'_> {
-    /// Sets the budget of a statement's rules, which are `self.rules[first..]`.
+    /// Sets the budget of a statement's rules, `self.rules[first..]`. Fails if `idle` lacks a key.
     pub(crate) fn set_budget(&mut self, first: usize, budget: Budget, span: Span) -> Check<()> {
         self.rules[first..].iter_mut().for_each(|rule| rule.budget = budget);
         let has_keys = |rule: &Rule| matches!(rule.placement, Placement::PerKey(_));

@@ -38,7 +38,6 @@ const IGNORED: [&str; 11] = [
     "tag",
 ];
 
-/// The parsed annotations of one statement.
 #[derive(Default)]
 pub(crate) struct Annotations {
     pub(crate) name: Option<Name>,
@@ -106,8 +105,8 @@ impl<'c, 'a> AnnotationReader<'c, 'a> {
                 found.takes_predictions = predicted.and_then(|flag| flag.as_bool()) == Some(true);
                 found.min_probability = threshold.map(number).transpose()?;
                 found.precision = precision.map(number).transpose()?;
-                let mut shares = found.min_probability.iter().chain(&found.precision);
-                if shares.any(|share| !(0.0..=1.0).contains(share)) {
+                let mut given = found.min_probability.iter().chain(&found.precision);
+                if given.any(|it| !(0.0..=1.0).contains(it)) {
                     return Err(wrong("a probability is between 0 and 1", "min_probability=0.8"));
                 }
                 if threshold.is_some() && precision.is_some() {

@@ -42,7 +42,6 @@ const AGGREGATES: [(&str, AggregateFunction, bool); 24] = [
     ("lastever", Last, true),
 ];
 
-/// The names of all aggregate functions.
 pub(crate) fn names<'n>() -> impl Iterator<Item = &'n str> {
     AGGREGATES.iter().map(|(name, ..)| *name)
 }

@@ -40,7 +40,6 @@ pub(crate) fn special_names() -> impl Iterator<Item = &'static str> {
 }
 
 impl<'a> ExprChecker<'_, 'a> {
-    /// Checks a call of any kind.
     pub(crate) fn call(&mut self, call: &Call, span: Span) -> Check<Expr> {
         let name = call.name.text.to_lowercase();
         let declared =

@@ -109,7 +109,7 @@ impl<'c, 'a> ExprChecker<'c, 'a> {
         self.cx.env.spend(text.len() / BYTES_PER_NODE, expr.span).map(|()| checked)
     }
 
-    /// Adds `nodes` to the sizes of the statement and the file. Fails if either exceeds its limit.
+    /// Adds `nodes` to the statement's and the file's sizes. Fails beyond a limit on size or depth.
     pub(crate) fn count_nodes(&mut self, nodes: usize, span: Span) -> Check<()> {
         if self.size > MAX_SIZE {
             return Err(Reported);

@@ -13,7 +13,7 @@ use crate::syntax::ast::{self, ExprKind, Name};
 
 /// A dotted name, split into its parts. Nested events are flattened, so `truck.wheels[0].pressure`
 /// is the field `wheels.pressure` of the event `truck`, indexed by `0`.
-struct Path<'e> {
+struct FieldPath<'e> {
     /// The event that the path starts with. `None` if it starts with a field's name.
     owner: Option<EventRef>,
     name: String,
@@ -22,19 +22,19 @@ struct Path<'e> {
 
 impl ExprChecker<'_, '_> {
     /// Takes a dotted name apart. `None` if the expression is not one.
-    fn path<'e>(&mut self, expr: &'e ast::Expr) -> Check<Option<Path<'e>>> {
+    fn path<'e>(&mut self, expr: &'e ast::Expr) -> Check<Option<FieldPath<'e>>> {
         if let Some(owner) = self.event_ref(expr)? {
             let is_one = !matches!(owner, EventRef::Tag(tag) if self.scope.is_listed(tag));
-            let path = Path { owner: Some(owner), name: String::new(), indexes: Vec::new() };
+            let path = FieldPath { owner: Some(owner), name: String::new(), indexes: Vec::new() };
             return Ok(is_one.then_some(path));
         }
         Ok(match &expr.kind {
             ExprKind::Name(name) => {
-                Some(Path { owner: None, name: name.clone(), indexes: Vec::new() })
+                Some(FieldPath { owner: None, name: name.clone(), indexes: Vec::new() })
             }
             ExprKind::Member(outer, field) => self.path(outer)?.map(|path| {
                 let dot = if path.name.is_empty() { "" } else { "." };
-                Path { name: format!("{}{dot}{}", path.name, field.text), ..path }
+                FieldPath { name: format!("{}{dot}{}", path.name, field.text), ..path }
             }),
             ExprKind::Index(list, index) if index.len() == 1 => self.path(list)?.map(|mut path| {
                 path.indexes.push(&index[0]);
@@ -54,7 +54,7 @@ impl ExprChecker<'_, '_> {
 
     /// Reads the field `name` of the path's owner, and applies the path's indexes. `None` if there
     /// is no such field.
-    fn value_at(&mut self, path: &Path, name: &str, span: Span) -> Check<Option<Expr>> {
+    fn value_at(&mut self, path: &FieldPath, name: &str, span: Span) -> Check<Option<Expr>> {
         let value = match &path.owner {
             Some(owner) => {
                 let slot = self.cx.env.schemas[self.scope.type_of(owner)].slot(name);

@@ -17,7 +17,7 @@ use crate::syntax::ast::{self, Filter, Grouping, Select};
 pub(crate) enum Subquery {
     /// A subquery without aggregates: the rows that it finds, and its selected expression if it has
     /// exactly one.
-    Rows(Rows, Option<Expr>),
+    Rows(RowLookup, Option<Expr>),
     /// A subquery with aggregates. It has one row, with `value`, if `having` holds, and otherwise
     /// none.
     Aggregate { value: Expr, having: Expr },
@@ -25,7 +25,7 @@ pub(crate) enum Subquery {
 
 /// Describes a lookup: the rows of a store that meet some conditions.
 #[derive(Clone)]
-pub(crate) struct Rows {
+pub(crate) struct RowLookup {
     store: StoreRef,
     /// The equalities that an index answers: each an expression on a stored row, and the value that
     /// it must equal.
@@ -159,9 +159,9 @@ impl ExprChecker<'_, '_> {
     }
 
     /// Plans `subject in (select value …)` as index lookups, with SQL's handling of nulls.
-    fn is_among(&self, subject: Expr, value: Expr, rows: Rows) -> Check<Expr> {
+    fn is_among(&self, subject: Expr, value: Expr, rows: RowLookup) -> Check<Expr> {
         let any_with = |key| {
-            self.any_row_exists(Rows {
+            self.any_row_exists(RowLookup {
                 keys: [rows.keys.clone(), vec![key]].concat(),
                 ..rows.clone()
             })
@@ -182,14 +182,14 @@ impl ExprChecker<'_, '_> {
     }
 
     /// Builds an expression that is true if the lookup finds at least one row.
-    fn any_row_exists(&self, rows: Rows) -> Check<Expr> {
+    fn any_row_exists(&self, rows: RowLookup) -> Check<Expr> {
         self.look_up(rows, LookupForm::Exists, Vec::new(), Type::Bool)
     }
 
     /// An expression that looks up `rows` by index. `rest` are the further arguments that `form`
     /// takes.
-    fn look_up(&self, rows: Rows, form: LookupForm, rest: Vec<Expr>, ty: Type) -> Check<Expr> {
-        let Rows { store, keys, conditions, span } = rows;
+    fn look_up(&self, rows: RowLookup, form: LookupForm, rest: Vec<Expr>, ty: Type) -> Check<Expr> {
+        let RowLookup { store, keys, conditions, span } = rows;
         let (own, mut args): (Vec<_>, Vec<_>) = keys.into_iter().unzip();
         let (keys, index) = (own.len(), self.cx.env.index_on(&store, own, span)?);
         args.push(Expr::new(Op::And, conditions, Type::Bool));
@@ -240,7 +240,7 @@ impl ExprChecker<'_, '_> {
         if accumulators.is_empty() {
             conditions.extend(having);
             let store = self.store_for(stream, None)?;
-            return Ok(Subquery::Rows(Rows { store, keys, conditions, span }, value));
+            return Ok(Subquery::Rows(RowLookup { store, keys, conditions, span }, value));
         }
         let value = value.unwrap_or_else(|| null(&Type::Bool));
         let having = having.unwrap_or_else(|| bool_constant(true));
@@ -311,7 +311,7 @@ impl ExprChecker<'_, '_> {
         });
         let is_incremental = incremental.is_some();
         let store = self.store_for(stream, incremental)?;
-        let rows = Rows { store, keys, conditions, span: stream.span };
+        let rows = RowLookup { store, keys, conditions, span: stream.span };
         let mut outcome = Ok(());
         let mut looked_up = |expr: &Expr| {
             let Op::Aggregate { accumulator, function } = expr.op else { return None };

@@ -35,8 +35,8 @@ type Alternatives = Result<Vec<u32>, &'static str>;
 const TOO_COMPLEX: &str = "its condition has more than 16 comparisons or 64 alternatives";
 
 impl Analyzer<'_> {
-    /// Makes a window or threshold rule forecastable, for the period `within` ahead. The error says
-    /// why that is not possible.
+    /// Makes a window or threshold rule forecastable for the period `within` ahead, or says why
+    /// not. If `having` compares no numbers, the filter's comparisons move to a [`MeasuredFilter`].
     pub(crate) fn forecast_threshold(
         &self,
         draft: &mut Rule,
@@ -114,7 +114,6 @@ pub(crate) fn compares_numbers_by_order(expr: &Expr) -> bool {
     }
 }
 
-/// Returns the alternatives, or an error if there are more than [`MAX_ALTERNATIVES`].
 fn within_limit(alternatives: Vec<u32>) -> Alternatives {
     if alternatives.len() > MAX_ALTERNATIVES { Err(TOO_COMPLEX) } else { Ok(alternatives) }
 }

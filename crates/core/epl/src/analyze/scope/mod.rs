@@ -61,7 +61,7 @@ pub(crate) enum ClauseKind {
     /// A stream's or a step's filter, a guard or a timer.
     Filter,
     Where,
-    /// `select` or `having`.
+    /// A clause that allows aggregates: `select`, `having`, `order by` or `measures`.
     Select,
     AggregateArgument,
     /// A clause that sees just one row, with its name for error messages.
@@ -223,7 +223,8 @@ impl<'c, 'a> Scope<'c, 'a> {
         Ok(Some(self.read(owner, Some(slot))))
     }
 
-    /// Resolves `context.name`, or reports that the context has no such property.
+    /// Resolves `context.name`, the context's own name, and reports any other property as an error.
+    /// [`Self::context_value`] resolves those that vary with the context partition.
     pub(crate) fn context_property(&self, Name { text, span }: &Name) -> Check<Expr> {
         let Some(context) = self.cx.context else {
             let help = "put `context Name` before `select`";

@@ -19,9 +19,10 @@ pub(crate) struct RowLayout<'a> {
 pub(crate) struct Tag<'a> {
     pub(crate) name: &'a str,
     pub(crate) ty: EventType,
-    /// The steps whose event the tag names: several if branches of an `or` use the same tag.
+    /// The steps whose event the tag names: several if branches of an `or` use the same tag. In a
+    /// join or a `match_recognize`, the bit is that of the side or the variable.
     pub(crate) steps: StepSet,
-    /// If the tag is repeated, and so stands for a list: the pattern node that repeats it.
+    /// If the tag stands for a list: the pattern node that repeats it (0 in `match_recognize`).
     pub(crate) repeated_by: Option<usize>,
 }
 
@@ -50,13 +51,11 @@ impl<'a> RowLayout<'a> {
         self.slots.iter().find(|(tagged, _)| *tagged == wanted).map(|(_, slot)| *slot)
     }
 
-    /// Adds a slot to the row.
     pub(crate) fn claim_slot(&mut self) -> usize {
         self.width += 1;
         self.width - 1
     }
 
-    /// The slot that holds a tagged field, which is added on first use.
     pub(crate) fn slot(&mut self, wanted: TagField) -> usize {
         if let Some(slot) = self.find_slot(wanted) {
             return slot;

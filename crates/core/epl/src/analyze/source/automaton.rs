@@ -16,7 +16,7 @@ const MAX_PATTERN_NODES: usize = 2_000;
 const MAX_PERMUTED: usize = 8;
 
 /// A node of the intermediate automaton. It accepts, takes a row, or branches without taking one.
-enum Node {
+enum NfaNode {
     Accept,
     /// Consumes a row that matches the pattern variable `variable`, and goes to node `next`.
     Take {
@@ -29,9 +29,9 @@ enum Node {
 
 /// Builds the intermediate automaton by Thompson's construction. It works from the end of the
 /// pattern, so that each node knows what follows it.
-struct Builder<'s, 'c, 'a> {
+struct NfaBuilder<'s, 'c, 'a> {
     planner: &'s mut RulePlanner<'c, 'a>,
-    nodes: Vec<Node>,
+    nodes: Vec<NfaNode>,
     span: Span,
 }
 
@@ -74,7 +74,7 @@ impl<'a> RulePlanner<'_, 'a> {
                 self.row_mut().tags[variable].repeated_by = Some(0);
             }
         }
-        let mut builder = Builder { planner: self, nodes: vec![Node::Accept], span };
+        let mut builder = NfaBuilder { planner: self, nodes: vec![NfaNode::Accept], span };
         let start = builder.build(pattern, 0)?;
         let automaton = builder.without_empty_moves(start);
         let nodes = automaton.positions.iter().map(|it| 1 + it.next.len() / 8).sum();
@@ -91,8 +91,8 @@ impl<'a> RulePlanner<'_, 'a> {
     }
 }
 
-impl Builder<'_, '_, '_> {
-    fn add(&mut self, node: Node) -> Check<usize> {
+impl NfaBuilder<'_, '_, '_> {
+    fn add(&mut self, node: NfaNode) -> Check<usize> {
         if self.nodes.len() == MAX_PATTERN_NODES {
             let message = format!(
                 "this pattern has more than {MAX_PATTERN_NODES} parts once it is written out"
@@ -109,7 +109,7 @@ impl Builder<'_, '_, '_> {
         match pattern {
             RowPattern::Variable(name) => {
                 let variable = self.planner.row().find_tag(&name.text).expect("each has a tag");
-                self.add(Node::Take { variable, next })
+                self.add(NfaNode::Take { variable, next })
             }
             RowPattern::Sequence(parts) => {
                 parts.iter().try_rfold(next, |next, part| self.build(part, next))
@@ -118,7 +118,7 @@ impl Builder<'_, '_, '_> {
             RowPattern::Alternatives(parts) => {
                 let choices: Check<Vec<_>> =
                     parts.iter().rev().map(|part| self.build(part, next)).collect();
-                self.add(Node::Choose(choices?.into_iter().rev().collect()))
+                self.add(NfaNode::Choose(choices?.into_iter().rev().collect()))
             }
             RowPattern::Permutations(parts) => self.permutations(&Vec::from_iter(parts), next),
             RowPattern::Repeat { child, count, is_reluctant } => {
@@ -132,7 +132,7 @@ impl Builder<'_, '_, '_> {
         if parts.is_empty() {
             return Ok(next);
         }
-        let choice = self.add(Node::Accept)?;
+        let choice = self.add(NfaNode::Accept)?;
         // Truncate a longer list, whose recursion could overflow the stack. The truncated list
         // still exceeds `MAX_PATTERN_NODES`, so the error is reported.
         let parts = &parts[..parts.len().min(MAX_PERMUTED)];
@@ -140,7 +140,7 @@ impl Builder<'_, '_, '_> {
             let rest = self.permutations(&[&parts[..first], &parts[first + 1..]].concat(), next)?;
             self.build(parts[first], rest)
         });
-        self.nodes[choice] = Node::Choose(choices.collect::<Check<_>>()?);
+        self.nodes[choice] = NfaNode::Choose(choices.collect::<Check<_>>()?);
         Ok(choice)
     }
 
@@ -154,7 +154,7 @@ impl Builder<'_, '_, '_> {
     ) -> Check<usize> {
         let (min, max) = self.planner.exprs.repeat_bounds(count)?;
         let or_leave =
-            |more| Node::Choose(if is_reluctant { vec![next, more] } else { vec![more, next] });
+            |more| NfaNode::Choose(if is_reluctant { vec![next, more] } else { vec![more, next] });
         let (mut start, mut copies) = (next, min);
         if let Some(max) = max {
             for _ in min..max {
@@ -162,7 +162,7 @@ impl Builder<'_, '_, '_> {
                 start = self.add(or_leave(more))?;
             }
         } else {
-            let choice = self.add(Node::Accept)?;
+            let choice = self.add(NfaNode::Accept)?;
             let more = self.build(child, choice)?;
             self.nodes[choice] = or_leave(more);
             (start, copies) = if min == 0 { (choice, 0) } else { (more, min - 1) };
@@ -173,7 +173,7 @@ impl Builder<'_, '_, '_> {
     /// The final automaton, with a position for each `Take` node, in written order. `Choose` nodes
     /// are replaced by the positions that they lead to.
     fn without_empty_moves(&self, start: usize) -> Automaton {
-        let takes_row = |node: &usize| matches!(self.nodes[*node], Node::Take { .. });
+        let takes_row = |node: &usize| matches!(self.nodes[*node], NfaNode::Take { .. });
         let takers = Vec::from_iter((0..self.nodes.len()).rev().filter(takes_row));
         let closure = |from: usize| {
             let (mut pending, mut seen) = (vec![from], vec![false; self.nodes.len()]);
@@ -181,14 +181,14 @@ impl Builder<'_, '_, '_> {
             while let Some(node) = pending.pop() {
                 match &self.nodes[node] {
                     _ if std::mem::replace(&mut seen[node], true) => {}
-                    Node::Choose(choices) => pending.extend(choices.iter().rev()),
+                    NfaNode::Choose(choices) => pending.extend(choices.iter().rev()),
                     _ => next.extend(takers.binary_search_by(|other| node.cmp(other))),
                 }
             }
             (next, seen[0])
         };
         let position = |node: &usize| {
-            let Node::Take { variable, next } = self.nodes[*node] else { return None };
+            let NfaNode::Take { variable, next } = self.nodes[*node] else { return None };
             let (next, is_final) = closure(next);
             Some(Position { variable, next, is_final })
         };

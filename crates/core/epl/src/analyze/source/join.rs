@@ -142,7 +142,7 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
     }
 
     /// Plans the rule that outputs each row entering or leaving a named window with an `@name`.
-    pub(crate) fn report_changes(self, name: &Name) -> Check<Rule> {
+    pub(crate) fn window_changes_rule(self, name: &Name) -> Check<Rule> {
         let named = self.cx.env.find_store(name)?;
         let join = self.single_store_join(named, Vec::new(), name.span)?;
         let fields = self.cx.fields(named.ty);

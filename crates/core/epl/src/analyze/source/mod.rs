@@ -49,8 +49,8 @@ impl<'a> RulePlanner<'_, 'a> {
         Ok(())
     }
 
-    /// Plans the input for the stream that is in scope. Under a context, the input gets the
-    /// context's key and filter.
+    /// Plans the input for the stream that is in scope, and records its source text. Under a
+    /// context, the input gets the context's key and filter.
     pub(crate) fn stream_input(&mut self, written: &Filter) -> Check<Input> {
         let (ty, _) = self.exprs.scope.event.expect("a stream has been entered");
         if self.cx.env.named_store(ty).is_some_and(|named| named.table.is_some()) {

@@ -14,7 +14,7 @@ use crate::diagnostic::Span;
 use crate::syntax::ast::{self, Count, ExprKind, Filter, Name, PatternKind};
 
 /// Builds a pattern's tree of nodes, with an input for each atom (a step's filter).
-struct Builder<'s, 'c, 'a> {
+struct PatternBuilder<'s, 'c, 'a> {
     planner: &'s mut RulePlanner<'c, 'a>,
     pattern: Pattern,
     inputs: Vec<Input>,
@@ -33,7 +33,7 @@ struct Builder<'s, 'c, 'a> {
 impl<'a> RulePlanner<'_, 'a> {
     /// Checks a pattern, and returns it with an input for each atom.
     pub(crate) fn pattern(&mut self, written: &'a ast::Pattern) -> Check<(Vec<Input>, Pattern)> {
-        let mut builder = Builder {
+        let mut builder = PatternBuilder {
             planner: self,
             pattern: Pattern::default(),
             inputs: Vec::new(),
@@ -43,7 +43,7 @@ impl<'a> RulePlanner<'_, 'a> {
             within_limit: Ok(()),
         };
         builder.pattern.root = builder.node(written, true)?;
-        let Builder { inputs, mut pattern, paths, .. } = builder;
+        let PatternBuilder { inputs, mut pattern, paths, .. } = builder;
         for (atom, path) in pattern.atoms.iter_mut().zip(&paths) {
             atom.rank = paths.iter().filter(|other| *other < path).count();
         }
@@ -63,7 +63,7 @@ impl StatementContext<'_, '_> {
     }
 }
 
-impl<'a> Builder<'_, '_, 'a> {
+impl<'a> PatternBuilder<'_, '_, 'a> {
     /// Adds a node and its subtree, and returns the node's index. `opens` is true if the node is
     /// active from the start of the pattern, before any event.
     fn node(&mut self, written: &'a ast::Pattern, opens: bool) -> Check<usize> {

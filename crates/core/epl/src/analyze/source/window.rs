@@ -55,7 +55,7 @@ pub(crate) fn examples() -> impl Iterator<Item = (&'static str, &'static str)> {
 }
 
 /// One checked `#name(…)` after a stream.
-enum Part {
+enum WindowPart {
     /// `#groupwin`, with its keys.
     GroupBy(Vec<Expr>),
     /// Any other window.
@@ -73,21 +73,21 @@ impl RulePlanner<'_, '_> {
         for (position, (part, written)) in parts.into_iter().zip(all_written).enumerate() {
             let refuse = |message: &str, help| self.cx.fail("window", written.span, message, help);
             match (part, windows.buffers.last_mut()) {
-                (Part::GroupBy(keys), _) if position == 0 && all_written.len() > 1 => {
+                (WindowPart::GroupBy(keys), _) if position == 0 && all_written.len() > 1 => {
                     windows.group_by = keys
                 }
-                (Part::GroupBy(_), _) => {
+                (WindowPart::GroupBy(_), _) => {
                     let message = "`groupwin` comes first, with a window after it";
                     return refuse(message, "write `#groupwin(field)#length(10)`");
                 }
-                (Part::Buffer(buffer), None) => windows.buffers.push(buffer),
-                (Part::Buffer(buffer), Some(earlier)) if *retain_union => {
+                (WindowPart::Buffer(buffer), None) => windows.buffers.push(buffer),
+                (WindowPart::Buffer(buffer), Some(earlier)) if *retain_union => {
                     if buffer.batch.is_some() || earlier.batch.is_some() {
                         return self.cx.unsupported(written.span, "batch windows in a union");
                     }
                     windows.buffers.push(buffer);
                 }
-                (Part::Buffer(buffer), Some(earlier)) => {
+                (WindowPart::Buffer(buffer), Some(earlier)) => {
                     if buffer.batch.is_some() && earlier.batch.is_some() {
                         let message = "a stream can have only one batch window";
                         return refuse(message, "`#time_length_batch` limits both");
@@ -100,15 +100,15 @@ impl RulePlanner<'_, '_> {
         Ok(windows)
     }
 
-    fn window(&mut self, window: &ast::Window) -> Check<Part> {
+    fn window(&mut self, window: &ast::Window) -> Check<WindowPart> {
         let name = self.window_name(window)?;
         let arg = |position: usize| &window.args[position].value;
         let size = |it: &mut Self, at| it.exprs.constant_count(arg(at), 1, "a window's size");
         let period = |it: &mut Self, at| it.exprs.period(arg(at), "a window's period");
         let policy = |policy| WindowBuffer { policies: vec![policy], batch: None };
         let batch = |batch| WindowBuffer { policies: Vec::new(), batch: Some(batch) };
-        Ok(Part::Buffer(match name {
-            "groupwin" => return self.window_keys(&window.args).map(Part::GroupBy),
+        Ok(WindowPart::Buffer(match name {
+            "groupwin" => return self.window_keys(&window.args).map(WindowPart::GroupBy),
             "keepall" => WindowBuffer::default(),
             "length" => policy(ExpiryPolicy::Length(size(self, 0)?)),
             "lastevent" => policy(ExpiryPolicy::Length(1)),

@@ -58,7 +58,7 @@ impl<'a> Analyzer<'a> {
                 if annotations.name.is_none() {
                     return Ok(());
                 }
-                (self.planner(statement)?.report_changes(&window.name)?, None)
+                (self.planner(statement)?.window_changes_rule(&window.name)?, None)
             }
             StatementKind::Split(split) => return self.split(statement, split, &annotations),
             StatementKind::Set(trigger, assignments) => {

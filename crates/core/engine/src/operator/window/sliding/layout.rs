@@ -69,7 +69,7 @@ impl SlidingAggregate {
             && sliding.filter.is_none()
             && sliding.accumulator_filters.is_empty()
         {
-            let marks = PASSED_WHERE | sliding.counts_all | accumulators;
+            let marks = PASSED_WHERE | sliding.count_all_bits | accumulators;
             sliding.sole_field = Some(SoleField { slot, word, marks });
         }
         Ok(sliding)
@@ -99,7 +99,7 @@ impl SlidingAggregate {
         if accumulator.kind == AccumulatorKind::Count
             && accumulator.value.as_const().is_some_and(|value| !value.is_null())
         {
-            self.counts_all |= bit;
+            self.count_all_bits |= bit;
         } else {
             let position =
                 known.iter().position(|expr| **expr == accumulator.value).unwrap_or(known.len());

@@ -57,7 +57,7 @@ pub(crate) struct SlidingAggregate {
     /// A bit for each accumulator that keeps a minimum and maximum.
     min_max_bits: u64,
     /// A bit for each accumulator that counts every row, as `count(*)` does.
-    counts_all: u64,
+    count_all_bits: u64,
     /// Whether results describe the whole window rather than the arriving row, so that an expiry
     /// gives a result too.
     per_group: bool,
@@ -94,7 +94,7 @@ enum ArgumentValue {
 /// Where an accumulator's data is among the words of a row.
 struct AccumulatorLayout {
     kind: AccumulatorKind,
-    /// The index of the word that stores the accumulator's argument.
+    /// The index of the word that stores the accumulator's argument, or [`MARKS`] if none does.
     word: usize,
     /// In a min/max accumulator, the index of the first of two words that store the minimum and
     /// maximum of later rows. See [`SlidingAggregate::store_suffix_extremes`].
@@ -242,7 +242,7 @@ impl SlidingAggregate {
         if !passes(&self.filter, env) {
             return 0;
         }
-        let mut marks = PASSED_WHERE | self.counts_all;
+        let mut marks = PASSED_WHERE | self.count_all_bits;
         for Argument { accumulators, value } in &self.arguments {
             let present = match value {
                 ArgumentValue::Number(number, word) => {

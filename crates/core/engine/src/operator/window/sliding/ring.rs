@@ -39,7 +39,6 @@ impl Ring {
         self.len as usize
     }
 
-    /// How many words a row has.
     #[inline]
     fn stride(&self) -> usize {
         self.stride.into()
@@ -94,7 +93,7 @@ impl Ring {
         self.row_mut(len)
     }
 
-    /// Reallocates the ring with room for `rows` rows.
+    /// Reallocates the ring with a capacity of `rows` rows.
     #[cold]
     fn grow(&mut self, rows: usize) {
         let (newer, older) = self.words.split_at(self.row_start(0));
