@@ -130,9 +130,8 @@ impl Alarm {
         self.threshold.map_or(Verdict::Abnormal, |limit| limit.verdict(&row[limit.column]))
     }
 
-    /// Builds the observation that reports a criterion's verdict, and says which alarms it applies
-    /// to. `row` has the values of [`Criterion::columns`], and `series` identifies the values of
-    /// [`Criterion::series`].
+    /// Pairs a criterion's verdict with the alarms that it applies to. `row` has the values of
+    /// [`Criterion::columns`], and `series` identifies the values of [`Criterion::series`].
     pub fn observation(
         &self,
         criterion: &Criterion,
@@ -144,8 +143,8 @@ impl Alarm {
         Observation { verdict, series, retention: criterion.retention, ..scope }
     }
 
-    /// Builds an observation with no verdict. It applies to the alarms whose key, sensor and
-    /// quantity equal those in `row`. Columns that fail `is_known` match any alarm.
+    /// Builds a scope whose verdict is unknown. It covers the alarms whose key, sensor and quantity
+    /// equal those in `row`. Columns that fail `is_known` match any alarm.
     pub fn observation_scope(
         &self,
         row: &[Value],

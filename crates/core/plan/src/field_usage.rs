@@ -1,5 +1,4 @@
-//! Which fields of which events the rules read. A field is identified by its slot: its position in
-//! the event.
+//! Which fields of which events the rules read.
 
 use std::collections::{BTreeMap, BTreeSet};
 

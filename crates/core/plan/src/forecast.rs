@@ -43,14 +43,14 @@ pub enum PredictionRole {
 
 /// The rules that run after the forecaster, on its predictions.
 ///
-/// In `readers` and `shadows`, a rule has the same index as in the program. The other positions
-/// hold placeholder rules that have no inputs.
+/// In both lists, a rule has the same index as in the program. The other positions hold placeholder
+/// rules that have no inputs.
 #[derive(Clone, Debug)]
 pub struct Cascade {
     /// The rules that read predictions.
     pub readers: Vec<Rule>,
     /// Copies of the rules whose forecasts let a predicted event take a step. Each copy has an
-    /// extra column for each such step, with the prediction's id. Unrelated to shadow rule sets.
+    /// extra column for each such step, with the prediction's id.
     pub shadows: Vec<Rule>,
     /// For each event type that a forecast rule derives, the event type that its predictions have.
     pub predicted_types: BTreeMap<EventType, EventType>,

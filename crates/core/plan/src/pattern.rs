@@ -1,7 +1,4 @@
 //! Event patterns: `pattern [...]`, and the simpler `CONDITION` form.
-//!
-//! An *atom* is one step of a pattern, and a *tag* is its name, as `a` in `a=Door`. A *slot* is a
-//! position in an event or a row.
 
 use portent_event::Period;
 

@@ -1,5 +1,4 @@
-//! One rule, as a pipeline from its inputs to its output. A *slot* is a position in an event or a
-//! row.
+//! One rule, as a pipeline from its inputs to its output.
 
 use std::collections::BTreeSet;
 
@@ -167,7 +166,7 @@ impl OutputSpec {
         Self::plain(fields.to_vec(), fields.iter().enumerate().map(value).collect())
     }
 
-    /// Whether results are held back by an `output` clause.
+    /// Whether there is an `output` clause that keeps state between events.
     pub fn has_state(&self) -> bool {
         self.clause.as_ref().is_some_and(OutputClause::has_state)
     }

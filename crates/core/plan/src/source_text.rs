@@ -30,7 +30,7 @@ pub struct SourceText {
 pub struct StepText {
     /// The event type, after the tag if there is one: `a=Door`.
     pub label: String,
-    /// The step's `label` followed by its filter: `a=Door(open)`.
+    /// The step's `name` followed by its filter: `a=Door(open)`.
     pub text: String,
     /// The conditions of the filter, all of which must hold.
     pub conditions: Vec<ConditionText>,

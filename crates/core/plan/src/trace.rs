@@ -13,9 +13,10 @@ use crate::window::{ExpiryPolicy, WindowBuffer};
 
 /// The two programs that a why query runs.
 pub struct TracePlan {
-    /// The program that reproduces the traced rule's input. It has the rules that derive that
-    /// input, followed by one pass-through rule for each event type that the traced rule reads. The
-    /// pass-through rules report those events in the order that the traced rule gets them.
+    /// The program that reproduces the traced rule's input. It has all of the group's rules (or
+    /// none, if no rule feeds the traced one), followed by one pass-through rule for each event
+    /// type that the traced rule reads. The pass-through rules report those events in the order
+    /// that the traced rule gets them.
     pub upstream: Program,
     /// The number of the first pass-through rule in `upstream`.
     pub first_pass_through: usize,

@@ -3,9 +3,8 @@
 use crate::driver::Motion;
 use crate::label::Incident;
 use crate::random::Random;
-use crate::sensor::{self, Part, Reading, SENSORS, TANK_LITRES};
+use crate::sensor::{self, Reading, SENSORS, TANK_LITRES, TruckPart};
 
-/// How fast the tank fills during a refuelling.
 const PUMP_LITRES_PER_SECOND: f64 = 2.0;
 /// The standard deviation of the extra noise in suspension readings on a rough road.
 const ROUGH_ROAD_DEVIATION_MM: f64 = 25.0;
@@ -23,7 +22,7 @@ const OVERHEATED_CELSIUS: f64 = 110.0;
 #[derive(Clone, Debug)]
 pub(crate) struct ActiveIncident {
     incident: Incident,
-    effect: Effect,
+    symptom: Symptom,
     /// How long the incident lasts in all.
     seconds: u32,
     elapsed_seconds: u32,
@@ -31,7 +30,7 @@ pub(crate) struct ActiveIncident {
 
 /// What an incident does to the truck. `sensor` is an index into [`SENSORS`].
 #[derive(Clone, Copy, Debug)]
-enum Effect {
+enum Symptom {
     /// Fuel flows into the tank, or out of it if the rate is negative.
     Flow { litres_per_second: f64 },
     /// The suspension readings get extra noise.
@@ -65,46 +64,45 @@ impl Incident {
 
 impl ActiveIncident {
     pub(crate) fn begin(incident: Incident, fuel_litres: f64, random: &mut Random) -> Self {
-        let (effect, seconds) = match incident {
+        let (symptom, seconds) = match incident {
             Incident::FuelTheft => {
-                (Effect::Flow { litres_per_second: -random.real(4.0..8.0) }, 12..=18)
+                (Symptom::Flow { litres_per_second: -random.real(4.0..8.0) }, 12..=18)
             }
             Incident::Siphoning => {
-                (Effect::Flow { litres_per_second: -random.real(0.8..1.5) / 60.0 }, 600..=900)
+                (Symptom::Flow { litres_per_second: -random.real(0.8..1.5) / 60.0 }, 600..=900)
             }
             Incident::Refuelling => {
                 let litres = random.real(150.0..300.0).min(TANK_LITRES - fuel_litres);
                 let seconds = (litres / PUMP_LITRES_PER_SECOND) as u32;
-                (Effect::Flow { litres_per_second: PUMP_LITRES_PER_SECOND }, seconds..=seconds)
+                (Symptom::Flow { litres_per_second: PUMP_LITRES_PER_SECOND }, seconds..=seconds)
             }
-            Incident::RoughRoad => (Effect::Shake, 15..=30),
+            Incident::RoughRoad => (Symptom::Shake, 15..=30),
             Incident::Slosh => {
-                (Effect::Slosh { amplitude_litres: random.real(7.0..12.0) }, 20..=40)
+                (Symptom::Slosh { amplitude_litres: random.real(7.0..12.0) }, 20..=40)
             }
             Incident::SensorDropout => {
                 // Choose the fuel gauge most often, because its failure is the one that rules may
                 // mistake for a theft.
                 let sensor = if random.chance(0.5) { sensor::FUEL } else { random_sensor(random) };
-                (Effect::Dropout { sensor }, 12..=30)
+                (Symptom::Dropout { sensor }, 12..=30)
             }
             Incident::WornBrake => {
                 let sensor = random.index(sensor::BRAKES);
-                (Effect::Level { sensor, worst: WORN_LINING_PERCENT }, 90..=150)
+                (Symptom::Level { sensor, worst: WORN_LINING_PERCENT }, 90..=150)
             }
             Incident::WasherLeak => {
-                (Effect::Level { sensor: sensor::WASHER, worst: LEAKED_WASHER_PERCENT }, 90..=150)
+                (Symptom::Level { sensor: sensor::WASHER, worst: LEAKED_WASHER_PERCENT }, 90..=150)
             }
-            Incident::WeakBattery => (Effect::Battery { sensor: random_sensor(random) }, 90..=150),
-            Incident::Overheating => (Effect::Heat { sensor: random_sensor(random) }, 90..=150),
+            Incident::WeakBattery => (Symptom::Battery { sensor: random_sensor(random) }, 90..=150),
+            Incident::Overheating => (Symptom::Heat { sensor: random_sensor(random) }, 90..=150),
         };
-        Self { incident, effect, seconds: random.integer(seconds), elapsed_seconds: 0 }
+        Self { incident, symptom, seconds: random.integer(seconds), elapsed_seconds: 0 }
     }
 
     pub(crate) fn incident(&self) -> Incident {
         self.incident
     }
 
-    /// How long the incident lasts in all.
     pub(crate) fn seconds(&self) -> u32 {
         self.seconds
     }
@@ -117,27 +115,27 @@ impl ActiveIncident {
 
     /// The litres that flow into the tank in one second. Negative for a theft.
     pub(crate) fn inflow_litres(&self) -> f64 {
-        if let Effect::Flow { litres_per_second } = self.effect { litres_per_second } else { 0.0 }
+        if let Symptom::Flow { litres_per_second } = self.symptom { litres_per_second } else { 0.0 }
     }
 
     /// Turns a healthy reading into what the sensor at this index reports now.
     pub(crate) fn apply_to(&self, index: usize, reading: &mut Reading, random: &mut Random) {
-        match self.effect {
-            Effect::Shake if SENSORS[index].part == Part::Suspension => {
+        match self.symptom {
+            Symptom::Shake if SENSORS[index].part == TruckPart::Suspension => {
                 reading.value += random.noise(ROUGH_ROAD_DEVIATION_MM);
             }
-            Effect::Slosh { amplitude_litres } if index == sensor::FUEL => {
+            Symptom::Slosh { amplitude_litres } if index == sensor::FUEL => {
                 let wave = SLOSH_WAVE[self.elapsed_seconds as usize % SLOSH_WAVE.len()];
                 reading.value += amplitude_litres * wave;
             }
-            Effect::Dropout { sensor } if index == sensor => reading.value = 0.0,
-            Effect::Level { sensor, worst } if index == sensor => {
+            Symptom::Dropout { sensor } if index == sensor => reading.value = 0.0,
+            Symptom::Level { sensor, worst } if index == sensor => {
                 self.worsen(&mut reading.value, worst);
             }
-            Effect::Battery { sensor } if index == sensor => {
+            Symptom::Battery { sensor } if index == sensor => {
                 self.worsen(&mut reading.battery_volts, WEAK_BATTERY_VOLTS);
             }
-            Effect::Heat { sensor } if index == sensor => {
+            Symptom::Heat { sensor } if index == sensor => {
                 self.worsen(&mut reading.thermistor_celsius, OVERHEATED_CELSIUS);
             }
             _ => {}

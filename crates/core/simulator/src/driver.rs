@@ -20,7 +20,6 @@ const LEAVES_AFTER_DOOR: f64 = 0.25;
 /// The probability that the driver leaves without starting the engine, after fastening the belt.
 const LEAVES_AFTER_BELT: f64 = 0.1;
 
-/// Whether a truck is parked or moving.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Motion {
     Parked,
@@ -36,7 +35,6 @@ pub(crate) enum CabEvent {
     EngineOff,
 }
 
-/// The state of a driver's state machine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Activity {
     Resting,

@@ -3,7 +3,7 @@
 use portent_event::{Batch, EventType, Field, Schema, Schemas, Text, Timestamp, Type, Value};
 
 use crate::driver::CabEvent;
-use crate::route::Point;
+use crate::route::LatLon;
 use crate::sensor::Reading;
 
 /// The ids of the event types that the trucks emit.
@@ -50,7 +50,7 @@ impl EventWriter<'_> {
         self.write_event(self.types.sensor, [mac.into(), value, battery, thermistor]);
     }
 
-    pub(crate) fn write_position(&mut self, point: Point, speed_kmh: f64) {
+    pub(crate) fn write_position(&mut self, point: LatLon, speed_kmh: f64) {
         let values =
             [rounded(point.latitude, 5), rounded(point.longitude, 5), rounded(speed_kmh, 1)];
         self.write_event(self.types.position, values);

@@ -8,32 +8,32 @@ const KM_PER_DEGREE_EAST: f64 = 59.6;
 
 /// A position on the map, in degrees.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Point {
+pub(crate) struct LatLon {
     pub(crate) latitude: f64,
     pub(crate) longitude: f64,
 }
 
 /// This and the following points are places around Göteborg that the roads join.
-const ANGERED: Point = point(57.795, 12.045);
-const BACKEBOL: Point = point(57.770, 11.997);
-const FROLUNDA: Point = point(57.647, 11.912);
-const IVARSBERG: Point = point(57.703, 11.900);
-const JARNTORGET: Point = point(57.700, 11.952);
-const KALLEBACK: Point = point(57.682, 12.008);
-const KALLERED: Point = point(57.609, 12.045);
-const KUNGALV: Point = point(57.870, 11.975);
-const KUNGSSTEN: Point = point(57.682, 11.903);
-const LANDVETTER: Point = point(57.676, 12.290);
-const LERUM: Point = point(57.770, 12.269);
-const LUNDBY: Point = point(57.720, 11.945);
-const MOLNDAL: Point = point(57.648, 12.020);
-const MOLNLYCKE: Point = point(57.672, 12.115);
-const OLSKROKEN: Point = point(57.714, 11.995);
-const PARTILLE: Point = point(57.740, 12.106);
-const SKANDIAHAMNEN: Point = point(57.698, 11.856);
-const TINGSTAD: Point = point(57.727, 11.983);
-const TORSLANDA: Point = point(57.723, 11.830);
-const TUVE: Point = point(57.757, 11.925);
+const ANGERED: LatLon = point(57.795, 12.045);
+const BACKEBOL: LatLon = point(57.770, 11.997);
+const FROLUNDA: LatLon = point(57.647, 11.912);
+const IVARSBERG: LatLon = point(57.703, 11.900);
+const JARNTORGET: LatLon = point(57.700, 11.952);
+const KALLEBACK: LatLon = point(57.682, 12.008);
+const KALLERED: LatLon = point(57.609, 12.045);
+const KUNGALV: LatLon = point(57.870, 11.975);
+const KUNGSSTEN: LatLon = point(57.682, 11.903);
+const LANDVETTER: LatLon = point(57.676, 12.290);
+const LERUM: LatLon = point(57.770, 12.269);
+const LUNDBY: LatLon = point(57.720, 11.945);
+const MOLNDAL: LatLon = point(57.648, 12.020);
+const MOLNLYCKE: LatLon = point(57.672, 12.115);
+const OLSKROKEN: LatLon = point(57.714, 11.995);
+const PARTILLE: LatLon = point(57.740, 12.106);
+const SKANDIAHAMNEN: LatLon = point(57.698, 11.856);
+const TINGSTAD: LatLon = point(57.727, 11.983);
+const TORSLANDA: LatLon = point(57.723, 11.830);
+const TUVE: LatLon = point(57.757, 11.925);
 
 const ROADS: &[Road] = &[
     // The E6 motorway
@@ -70,12 +70,12 @@ const ROADS: &[Road] = &[
 /// A straight piece of road, which can be driven either way.
 #[derive(Clone, Copy, Debug)]
 struct Road {
-    from: Point,
-    to: Point,
+    from: LatLon,
+    to: LatLon,
     limit_kmh: f64,
 }
 
-/// Where a truck is on the map.
+/// A truck's random walk along the roads: its current road, and how far along it is.
 #[derive(Clone, Debug)]
 pub(crate) struct Route {
     road: Road,
@@ -91,17 +91,16 @@ impl Route {
         Self { road, driven_km: random.real(0.0..road.length_km()) }
     }
 
-    /// The speed limit of the current road.
     pub(crate) fn limit_kmh(&self) -> f64 {
         self.road.limit_kmh
     }
 
-    pub(crate) fn position(&self) -> Point {
+    pub(crate) fn position(&self) -> LatLon {
         let Road { from, to, .. } = self.road;
-        let share = self.driven_km / self.road.length_km();
+        let fraction = self.driven_km / self.road.length_km();
         point(
-            from.latitude + (to.latitude - from.latitude) * share,
-            from.longitude + (to.longitude - from.longitude) * share,
+            from.latitude + (to.latitude - from.latitude) * fraction,
+            from.longitude + (to.longitude - from.longitude) * fraction,
         )
     }
 
@@ -134,10 +133,10 @@ impl Road {
     }
 }
 
-const fn point(latitude: f64, longitude: f64) -> Point {
-    Point { latitude, longitude }
+const fn point(latitude: f64, longitude: f64) -> LatLon {
+    LatLon { latitude, longitude }
 }
 
-const fn road(from: Point, to: Point, limit_kmh: f64) -> Road {
+const fn road(from: LatLon, to: LatLon, limit_kmh: f64) -> Road {
     Road { from, to, limit_kmh }
 }

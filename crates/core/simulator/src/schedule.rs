@@ -100,8 +100,9 @@ impl IncidentSchedule {
         self.calm_seconds = random.integer(CALM_SECONDS);
     }
 
-    /// The incident that is due next: a refuelling if fuel is low, or else the next in `cycle`.
-    /// `None` if the cycle is empty, or if its next is a refuelling that is not needed.
+    /// Picks the incident that is due next: a refuelling if fuel is low, or else the next in
+    /// `cycle`, which then moves on. `None` if the cycle is empty, or if its next is a refuelling
+    /// that is not needed.
     fn choose(&mut self, fuel_litres: f64) -> Option<Incident> {
         let upcoming = self.upcoming();
         if fuel_litres < REFUEL_BELOW_LITRES && upcoming != Some(Incident::Refuelling) {

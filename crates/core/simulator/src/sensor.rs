@@ -4,21 +4,20 @@ use std::array;
 
 use crate::random::Random;
 
-/// The capacity of the fuel tank.
 pub(crate) const TANK_LITRES: f64 = 600.0;
 
 /// A truck's sensors, in the order of their addresses.
 pub(crate) const SENSORS: [Sensor; 10] = [
-    Sensor { mac: "AAA0", part: Part::BrakeLining },
-    Sensor { mac: "AAA1", part: Part::BrakeLining },
-    Sensor { mac: "AAA2", part: Part::BrakeLining },
-    Sensor { mac: "AAA3", part: Part::BrakeLining },
-    Sensor { mac: "AAA4", part: Part::Suspension },
-    Sensor { mac: "AAA5", part: Part::Suspension },
-    Sensor { mac: "AAA6", part: Part::Suspension },
-    Sensor { mac: "AAA7", part: Part::Suspension },
-    Sensor { mac: "AAA8", part: Part::FuelTank },
-    Sensor { mac: "AAA9", part: Part::WasherFluid },
+    Sensor { mac: "AAA0", part: TruckPart::BrakeLining },
+    Sensor { mac: "AAA1", part: TruckPart::BrakeLining },
+    Sensor { mac: "AAA2", part: TruckPart::BrakeLining },
+    Sensor { mac: "AAA3", part: TruckPart::BrakeLining },
+    Sensor { mac: "AAA4", part: TruckPart::Suspension },
+    Sensor { mac: "AAA5", part: TruckPart::Suspension },
+    Sensor { mac: "AAA6", part: TruckPart::Suspension },
+    Sensor { mac: "AAA7", part: TruckPart::Suspension },
+    Sensor { mac: "AAA8", part: TruckPart::FuelTank },
+    Sensor { mac: "AAA9", part: TruckPart::WasherFluid },
 ];
 /// How many sensors measure brake linings. They come first in [`SENSORS`].
 pub(crate) const BRAKES: usize = 4;
@@ -37,12 +36,12 @@ const WARMING_RATE: f64 = 0.005;
 pub(crate) struct Sensor {
     /// The sensor's address, which its events carry in the field `mac`.
     pub(crate) mac: &'static str,
-    pub(crate) part: Part,
+    pub(crate) part: TruckPart,
 }
 
 /// The part of the truck that a sensor measures.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Part {
+pub(crate) enum TruckPart {
     /// Brake lining, in percent left.
     BrakeLining,
     /// Suspension height, in millimetres.
@@ -56,7 +55,7 @@ pub(crate) enum Part {
 /// What one sensor reports at one instant.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Reading {
-    /// The measurement, in the unit of the sensor's [`Part`].
+    /// The measurement, in the unit of the sensor's [`TruckPart`].
     pub(crate) value: f64,
     pub(crate) battery_volts: f64,
     /// The temperature at the sensor.
@@ -66,7 +65,7 @@ pub(crate) struct Reading {
 /// The true values, without noise, that one truck's sensors measure. The arrays are in the order of
 /// [`SENSORS`].
 #[derive(Clone, Debug)]
-pub(crate) struct Levels {
+pub(crate) struct TrueValues {
     values: [f64; SENSORS.len()],
     battery_volts: [f64; SENSORS.len()],
     ambient_celsius: f64,
@@ -74,13 +73,13 @@ pub(crate) struct Levels {
     warmth: f64,
 }
 
-impl Levels {
+impl TrueValues {
     pub(crate) fn new(fuel_litres: f64, random: &mut Random) -> Self {
         Self {
             values: SENSORS.map(|sensor| match sensor.part {
-                Part::BrakeLining | Part::WasherFluid => random.real(45.0..95.0),
-                Part::Suspension => random.real(140.0..160.0),
-                Part::FuelTank => fuel_litres,
+                TruckPart::BrakeLining | TruckPart::WasherFluid => random.real(45.0..95.0),
+                TruckPart::Suspension => random.real(140.0..160.0),
+                TruckPart::FuelTank => fuel_litres,
             }),
             battery_volts: array::from_fn(|_| random.real(2.9..3.2)),
             ambient_celsius: random.real(6.0..10.0),
@@ -104,11 +103,12 @@ impl Levels {
         }
     }
 
-    /// Advances one second with the engine off.
-    pub(crate) fn idle(&mut self) {
+    /// Advances one second with the engine off, and renews worn brakes and low washer fluid.
+    pub(crate) fn park(&mut self) {
         self.warmth -= self.warmth * WARMING_RATE;
         for (value, sensor) in self.values.iter_mut().zip(SENSORS) {
-            let is_serviced = matches!(sensor.part, Part::BrakeLining | Part::WasherFluid);
+            let is_serviced =
+                matches!(sensor.part, TruckPart::BrakeLining | TruckPart::WasherFluid);
             if is_serviced && *value < SERVICE_BELOW_PERCENT {
                 *value = 100.0;
             }
@@ -127,7 +127,7 @@ impl Levels {
     }
 }
 
-impl Part {
+impl TruckPart {
     pub(crate) fn seconds_between_readings(self) -> u64 {
         match self {
             Self::Suspension | Self::FuelTank => 1,

@@ -18,7 +18,7 @@ const FUEL: &str = "AAA8";
 
 /// One simulated event, with its fields by name.
 #[derive(Debug, PartialEq)]
-struct Row {
+struct NamedEvent {
     time: Timestamp,
     ty: String,
     fields: BTreeMap<String, Value>,
@@ -27,11 +27,11 @@ struct Row {
 /// The events and labels of one simulation.
 #[derive(Debug, PartialEq)]
 struct History {
-    rows: Vec<Row>,
+    events: Vec<NamedEvent>,
     labels: Vec<Label>,
 }
 
-impl Row {
+impl NamedEvent {
     fn text(&self, field: &str) -> &str {
         self.fields.get(field).and_then(Value::as_str).unwrap_or_default()
     }
@@ -52,15 +52,15 @@ impl History {
         let mut fleet = Fleet::new(&FleetOptions { scenario, trucks, seed, ..Default::default() });
         let mut batch = Batch::default();
         let labels = (0..seconds).flat_map(|_| fleet.step(&mut batch).to_vec()).collect();
-        let rows = batch.iter().map(|record| {
+        let events = batch.iter().map(|record| {
             let event = record.event.unwrap();
             let schema = &fleet.schemas()[event.ty];
             assert_eq!(schema.fields.len(), event.values.len());
             let names = schema.fields.iter().map(|field| field.name.clone());
             let fields = names.zip(event.values.iter().cloned()).collect();
-            Row { time: record.time, ty: schema.name.clone(), fields }
+            NamedEvent { time: record.time, ty: schema.name.clone(), fields }
         });
-        Self { rows: rows.collect(), labels }
+        Self { events: events.collect(), labels }
     }
 
     /// Simulates one truck for half an hour.
@@ -68,8 +68,8 @@ impl History {
         Self::simulate(scenario, 1, 7, HALF_HOUR)
     }
 
-    fn of_type(&self, ty: &str) -> Vec<&Row> {
-        self.rows.iter().filter(|row| row.ty == ty).collect()
+    fn of_type(&self, ty: &str) -> Vec<&NamedEvent> {
+        self.events.iter().filter(|event| event.ty == ty).collect()
     }
 
     fn labels(&self, kind: Incident) -> Vec<&Label> {
@@ -77,41 +77,41 @@ impl History {
     }
 
     /// The readings of these sensors whose change since their previous reading passes `test`.
-    fn changes(&self, macs: &[&str], test: impl Fn(f64) -> bool) -> Vec<&Row> {
+    fn changes(&self, macs: &[&str], test: impl Fn(f64) -> bool) -> Vec<&NamedEvent> {
         let mut last = BTreeMap::new();
-        let mut passes = |row: &Row| {
-            let value = row.number("sensorValue");
-            last.insert(row.text("mac").to_owned(), value).is_some_and(|last| test(value - last))
+        let mut passes = |event: &NamedEvent| {
+            let value = event.number("sensorValue");
+            last.insert(event.text("mac").to_owned(), value).is_some_and(|last| test(value - last))
         };
-        self.rows.iter().filter(|row| macs.contains(&row.text("mac")) && passes(row)).collect()
+        self.events.iter().filter(|it| macs.contains(&it.text("mac")) && passes(it)).collect()
     }
 
-    fn readings(&self, test: impl Fn(&Row) -> bool) -> Vec<&Row> {
-        self.rows.iter().filter(|row| row.ty == "Sensor" && test(row)).collect()
+    fn readings(&self, test: impl Fn(&NamedEvent) -> bool) -> Vec<&NamedEvent> {
+        self.events.iter().filter(|event| event.ty == "Sensor" && test(event)).collect()
     }
 
-    /// Asserts that every label of this kind contains at least one of the `signal` rows, and that
-    /// each of those rows lies within such a label or at most `lag_ms` after one.
+    /// Asserts that every label of this kind contains at least one of the `signal` events, and that
+    /// each of those events lies within such a label or at most `lag_ms` after one.
     #[track_caller]
-    fn assert_labelled(&self, kind: Incident, signal: &[&Row], lag_ms: i64) {
+    fn assert_labelled(&self, kind: Incident, signal: &[&NamedEvent], lag_ms: i64) {
         let labels = self.labels(kind);
         assert!(!labels.is_empty(), "no {kind:?}");
-        let last = self.rows.last().unwrap().time;
+        let last = self.events.last().unwrap().time;
         for label in labels.iter().filter(|label| label.end <= last) {
-            assert!(signal.iter().any(|row| row.is_inside(label)), "nothing shows {label:?}");
+            assert!(signal.iter().any(|event| event.is_inside(label)), "nothing shows {label:?}");
         }
         let trails =
-            |row: &Row, label: &Label| (1..=lag_ms).contains(&(row.time - label.end).millis());
-        for row in signal {
-            let is_labelled = labels.iter().any(|label| row.is_inside(label) || trails(row, label));
-            assert!(is_labelled, "unlabelled {row:?}");
+            |it: &NamedEvent, label: &Label| (1..=lag_ms).contains(&(it.time - label.end).millis());
+        for event in signal {
+            let is_labelled = labels.iter().any(|it| event.is_inside(it) || trails(event, it));
+            assert!(is_labelled, "unlabelled {event:?}");
         }
     }
 
     fn speeds_during(&self, kind: Incident) -> Vec<f64> {
         let labels = self.labels(kind);
-        let inside = |row: &&Row| labels.iter().any(|label| row.is_inside(label));
-        self.of_type("Position").into_iter().filter(inside).map(|row| row.number("speed")).collect()
+        let inside = |event: &&NamedEvent| labels.iter().any(|label| event.is_inside(label));
+        self.of_type("Position").into_iter().filter(inside).map(|it| it.number("speed")).collect()
     }
 }
 
@@ -138,7 +138,7 @@ fn labels_of(options: &FleetOptions, seconds: u32) -> Vec<Label> {
 fn the_same_seed_gives_the_same_history_and_another_seed_does_not() {
     let history = |seed| History::simulate(Scenario::Mixed, 3, seed, 120);
     assert_eq!(history(1), history(1));
-    assert_ne!(history(1).rows, history(2).rows);
+    assert_ne!(history(1).events, history(2).events);
 }
 
 #[test]
@@ -154,9 +154,9 @@ fn the_default_history_is_the_same_on_every_platform() {
 #[test]
 fn a_trucks_events_do_not_depend_on_the_size_of_the_fleet() {
     let second_truck = |trucks| {
-        let mut rows = History::simulate(Scenario::Mixed, trucks, 1, 200).rows;
-        rows.retain(|row| row.text("vehicle") == "TRK-00002");
-        rows
+        let mut events = History::simulate(Scenario::Mixed, trucks, 1, 200).events;
+        events.retain(|event| event.text("vehicle") == "TRK-00002");
+        events
     };
     assert!(second_truck(2).len() > 1000);
     assert_eq!(second_truck(2), second_truck(9));
@@ -174,7 +174,7 @@ fn events_come_in_time_order_from_the_given_start() {
 #[test]
 fn sensors_report_at_their_rates() {
     let history = History::simulate(Scenario::Normal, 1, 1, 100);
-    let count = |digit| history.readings(|row| row.text("mac") == format!("AAA{digit}")).len();
+    let count = |digit| history.readings(|event| event.text("mac") == format!("AAA{digit}")).len();
     assert_eq!(Vec::from_iter((0..10).map(count)), [10, 10, 10, 10, 100, 100, 100, 100, 100, 10]);
     assert_eq!(history.of_type("Position").len(), 100);
 }
@@ -190,7 +190,7 @@ fn trucks_drive_around_goteborg_without_jumping() {
         let metres = (moved("latitude") * 111_400.0).hypot(moved("longitude") * 59_600.0);
         assert!(metres <= pair[1].number("speed") / 3.6 + 1.5, "{pair:?}");
     }
-    let places: HashSet<_> = positions.iter().map(|row| &row.fields["latitude"]).collect();
+    let places: HashSet<_> = positions.iter().map(|event| &event.fields["latitude"]).collect();
     assert!(places.len() > 1000);
 }
 
@@ -247,8 +247,8 @@ fn thieves_drain_parked_trucks() {
 fn siphons_drain_parked_trucks_too_slowly_to_show_between_readings() {
     let history = History::of_one_truck(Scenario::Siphoning);
     let label = history.labels(Incident::Siphoning)[0];
-    let fuel = history.readings(|row| row.text("mac") == FUEL && row.is_inside(label));
-    let levels = Vec::from_iter(fuel.iter().map(|row| row.number("sensorValue")));
+    let fuel = history.readings(|event| event.text("mac") == FUEL && event.is_inside(label));
+    let levels = Vec::from_iter(fuel.iter().map(|event| event.number("sensorValue")));
     assert!((7.5..23.0).contains(&(levels[0] - levels[levels.len() - 1])));
     assert!(levels.windows(2).all(|pair| (pair[0] - pair[1]).abs() < 0.8));
     assert!(history.speeds_during(Incident::Siphoning).iter().all(|&speed| speed == 0.0));
@@ -265,11 +265,11 @@ fn rough_roads_shake_moving_trucks() {
 #[test]
 fn refuelling_raises_the_fuel_level_without_overfilling() {
     let history = History::of_one_truck(Scenario::Refuelling);
-    let fuel = history.readings(|row| row.text("mac") == FUEL);
-    let gain = |run: &&[&Row]| run[3].number("sensorValue") - run[0].number("sensorValue");
+    let fuel = history.readings(|event| event.text("mac") == FUEL);
+    let gain = |run: &&[&NamedEvent]| run[3].number("sensorValue") - run[0].number("sensorValue");
     let rises: Vec<_> = fuel.windows(4).filter(|run| gain(run) > 5.0).map(|run| run[3]).collect();
     history.assert_labelled(Incident::Refuelling, &rises, 1000);
-    assert!(fuel.iter().all(|row| row.number("sensorValue") < 602.0));
+    assert!(fuel.iter().all(|event| event.number("sensorValue") < 602.0));
 }
 
 #[test]
@@ -277,7 +277,7 @@ fn slosh_swings_the_fuel_gauge_but_loses_no_fuel() {
     let history = History::of_one_truck(Scenario::Slosh);
     let swings = history.changes(&[FUEL], |litres| litres.abs() > 5.0);
     history.assert_labelled(Incident::Slosh, &swings, 1000);
-    let fuel = history.readings(|row| row.text("mac") == FUEL);
+    let fuel = history.readings(|event| event.text("mac") == FUEL);
     let used = fuel[0].number("sensorValue") - fuel.last().unwrap().number("sensorValue");
     assert!(used < 30.0, "{used}");
 }
@@ -285,7 +285,7 @@ fn slosh_swings_the_fuel_gauge_but_loses_no_fuel() {
 #[test]
 fn a_sensor_reads_zero_during_a_dropout() {
     let history = History::of_one_truck(Scenario::SensorDropout);
-    let zeros = history.readings(|row| row.number("sensorValue") == 0.0);
+    let zeros = history.readings(|event| event.number("sensorValue") == 0.0);
     history.assert_labelled(Incident::SensorDropout, &zeros, 0);
 }
 
@@ -293,15 +293,15 @@ fn a_sensor_reads_zero_during_a_dropout() {
 fn brake_washer_battery_and_heat_faults_show_only_within_their_labels() {
     let history = History::simulate(Scenario::Mixed, 9, 1, 300);
     let low = |macs: &[&str]| {
-        history.readings(|row| {
-            macs.contains(&row.text("mac")) && (0.1..20.0).contains(&row.number("sensorValue"))
+        history.readings(|event| {
+            macs.contains(&event.text("mac")) && (0.1..20.0).contains(&event.number("sensorValue"))
         })
     };
     history.assert_labelled(Incident::WornBrake, &low(&["AAA0", "AAA1", "AAA2", "AAA3"]), 0);
     history.assert_labelled(Incident::WasherLeak, &low(&["AAA9"]), 0);
-    let weak = history.readings(|row| row.number("battery") < 2.8);
+    let weak = history.readings(|event| event.number("battery") < 2.8);
     history.assert_labelled(Incident::WeakBattery, &weak, 0);
-    let hot = history.readings(|row| row.number("thermistor") > 60.0);
+    let hot = history.readings(|event| event.number("thermistor") > 60.0);
     history.assert_labelled(Incident::Overheating, &hot, 0);
 }
 

@@ -10,7 +10,7 @@ use crate::options::FleetOptions;
 use crate::random::Random;
 use crate::route::Route;
 use crate::schedule::IncidentSchedule;
-use crate::sensor::{Levels, SENSORS};
+use crate::sensor::{SENSORS, TrueValues};
 
 const ACCELERATION_KMH_PER_SECOND: f64 = 3.0;
 const BRAKING_KMH_PER_SECOND: f64 = 6.0;
@@ -32,8 +32,7 @@ pub(crate) struct Truck {
     driver: Driver,
     route: Route,
     speed_kmh: f64,
-    /// The true values that the sensors measure.
-    levels: Levels,
+    true_values: TrueValues,
 }
 
 impl Truck {
@@ -57,12 +56,11 @@ impl Truck {
             driver: Driver::new(motion, &mut random),
             speed_kmh: if motion == Motion::Moving { route.limit_kmh() } else { 0.0 },
             route,
-            levels: Levels::new(fuel_litres, &mut random),
+            true_values: TrueValues::new(fuel_litres, &mut random),
             random,
         }
     }
 
-    /// How long after each whole second the truck reports.
     pub(crate) fn phase(&self) -> Period {
         self.phase
     }
@@ -82,7 +80,7 @@ impl Truck {
     /// Makes `incident` the next to happen to the truck. Returns false if another is in progress,
     /// or if the tank is too empty or too full for it.
     pub(crate) fn inject(&mut self, incident: Incident) -> bool {
-        self.active.is_none() && self.schedule.force(incident, self.levels.fuel_litres())
+        self.active.is_none() && self.schedule.force(incident, self.true_values.fuel_litres())
     }
 
     /// Simulates the second that begins at `second`. Returns the label of any incident that starts.
@@ -95,7 +93,7 @@ impl Truck {
         let time = second + self.phase;
         let due = match self.active {
             Some(_) => None,
-            None => self.schedule.wait(self.levels.fuel_litres()),
+            None => self.schedule.wait(self.true_values.fuel_litres()),
         };
         let incident = self.active.as_ref().map(ActiveIncident::incident).or(due);
         let wanted = incident.and_then(Incident::required_motion);
@@ -104,7 +102,7 @@ impl Truck {
 
         let is_ready = wanted.is_none() || wanted == self.motion();
         let label = due.filter(|_| is_ready).map(|incident| self.begin(incident, time));
-        self.levels.add_fuel(self.active.as_ref().map_or(0.0, ActiveIncident::inflow_litres));
+        self.true_values.add_fuel(self.active.as_ref().map_or(0.0, ActiveIncident::inflow_litres));
 
         let vehicle = self.vehicle.clone();
         let mut writer = EventWriter { types, batch, vehicle: &vehicle, time };
@@ -131,7 +129,7 @@ impl Truck {
     /// Updates the speed, the position and the sensors' true values for one second.
     fn travel(&mut self) {
         if !self.driver.engine_runs() {
-            return self.levels.idle();
+            return self.true_values.park();
         }
         let target_kmh = match self.driver.activity() {
             Activity::Driving => self.route.limit_kmh() + self.random.noise(1.0),
@@ -141,13 +139,14 @@ impl Truck {
             .clamp(-BRAKING_KMH_PER_SECOND, ACCELERATION_KMH_PER_SECOND);
         let distance_km = self.speed_kmh / 3600.0;
         self.route.advance(distance_km, &mut self.random);
-        self.levels.drive(distance_km);
+        self.true_values.drive(distance_km);
     }
 
     /// Starts an incident, and returns its label.
     fn begin(&mut self, incident: Incident, start: Timestamp) -> Label {
         self.schedule.note_begun(&mut self.random);
-        let active = ActiveIncident::begin(incident, self.levels.fuel_litres(), &mut self.random);
+        let active =
+            ActiveIncident::begin(incident, self.true_values.fuel_litres(), &mut self.random);
         let end = start + Period::from_millis(i64::from(active.seconds() - 1) * 1000);
         self.active = Some(active);
         Label { start, end, vehicle: self.vehicle.clone(), kind: incident }
@@ -161,7 +160,7 @@ impl Truck {
             if !turn.is_multiple_of(sensor.part.seconds_between_readings()) {
                 continue;
             }
-            let mut reading = self.levels.read(index, self.speed_kmh > 0.0, &mut self.random);
+            let mut reading = self.true_values.read(index, self.speed_kmh > 0.0, &mut self.random);
             if let Some(active) = &self.active {
                 active.apply_to(index, &mut reading, &mut self.random);
             }

@@ -1,4 +1,4 @@
-//! Scores the alarms that would be delivered to an operator, rather than the matches behind them.
+//! Scores the alarms that would be delivered to a person, rather than the matches behind them.
 
 use hashbrown::HashSet;
 use portent_alarm::{Change, Update};
@@ -14,7 +14,7 @@ use crate::rules::RuleSet;
 use crate::target::{Scoring, Target, isolate};
 use crate::timeline::{LabelledSpans, Sample, TimeIndex, Timeline};
 
-/// The score of the alarms that an operator would have been sent.
+/// The score of the alarms that a person would have been sent.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct DeliveredBacktest {

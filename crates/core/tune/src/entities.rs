@@ -131,18 +131,18 @@ pub(crate) fn key_field(
     }
     // Choose the field that most often holds the name of a labelled entity. Another field, such as
     // a measurement, may equal such a name by chance, but less often.
-    let mut hits: HashMap<&str, usize> = HashMap::new();
+    let mut counts: HashMap<&str, usize> = HashMap::new();
     for event in history.events.iter().filter_map(|record| record.event) {
         for (field, value) in schemas[event.ty].fields.iter().zip(event.values) {
             if matches!(value, Value::Text(_) | Value::Int(_))
                 && named.contains(&normalise_name(entity_text(value).as_str()))
             {
-                *hits.entry(&field.name).or_default() += 1;
+                *counts.entry(&field.name).or_default() += 1;
             }
         }
     }
-    let found = possible_keys(rules).filter_map(|field| Some((hits.get(field)?, field)));
-    let best = found.min_by_key(|(hits, _)| std::cmp::Reverse(**hits));
+    let found = possible_keys(rules).filter_map(|field| Some((counts.get(field)?, field)));
+    let best = found.min_by_key(|(count, _)| std::cmp::Reverse(**count));
     best.map(|(_, field)| Some(field.to_owned())).ok_or_else(|| {
         let example = quote_names(labels.iter().find_map(|label| label.entity.as_ref()));
         Error::Labels(format!(

@@ -28,7 +28,7 @@
 //! # Ok::<(), portent_tune::Error>(())
 //! ```
 //!
-//! | step | modules |
+//! | task | modules |
 //! | --- | --- |
 //! | which rules, events and labels count | `rules`, `target`, `labels`, `entities`, `timeline` |
 //! | alarms to scores | `backtest`, `delivered`, `objective` |

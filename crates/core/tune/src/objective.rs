@@ -180,7 +180,7 @@ impl Bins {
             return Self { objective, labelled, count, of_sample, between: None };
         }
         let labelled = spans.len() as u32;
-        let (origin_ms, length_ms) = slots(timeline);
+        let (origin_ms, length_ms) = time_slots(timeline);
         let mut numbers = HashMap::new();
         let slot_of_sample = timeline.samples.iter().map(|sample| {
             let slot = sample.time_ms.saturating_sub(origin_ms).div_euclid(length_ms);
@@ -233,7 +233,7 @@ impl Bins {
 
 /// The origin and the length, in milliseconds, of the time slots. All of an entity's unlabelled
 /// alarms in one slot count as one false alarm.
-fn slots(timeline: &Timeline) -> (i64, i64) {
+fn time_slots(timeline: &Timeline) -> (i64, i64) {
     if let Some(day) = timeline.labels.iter().find(|resolved| resolved.label.whole_days) {
         return (day.label.start.millis(), DAY_MS);
     }

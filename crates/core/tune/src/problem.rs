@@ -1,7 +1,7 @@
 //! The optimisation problem: scores a *point*, which has one coordinate (dimension) for each number
 //! to tune.
 //!
-//! To *sweep* a threshold is to score all its values at once. That uses a *table* ([`InputTable`])
+//! To *sweep* a threshold is to score all its values at once. That uses a *table* ([`SweepTable`])
 //! of the values that the rule's final condition (`having`, or else `where`) reads at each row. If
 //! the rule has thresholds that can be swept, points are scored from such a table, and otherwise by
 //! running the engine.
@@ -43,7 +43,7 @@ pub(crate) struct Problem<'a> {
     cache: Mutex<Cache>,
 }
 
-/// An LRU cache of [`InputTable`]s, keyed by a point's values in the dimensions that are not swept.
+/// An LRU cache of [`SweepTable`]s, keyed by a point's values in the dimensions that are not swept.
 /// It only saves time, and changes no result.
 #[derive(Default)]
 struct Cache {
@@ -120,7 +120,7 @@ impl<'a> Problem<'a> {
 }
 
 impl Cache {
-    /// The cache's slot for `key`. If the cache is full, the least recently used table is dropped.
+    /// Finds or adds the entry for `key`. A full cache evicts its least recently used table.
     fn entry(&mut self, key: Vec<u64>) -> SharedTable {
         let capacity = (MAX_CACHE_BYTES / self.largest_bytes.max(1))
             .clamp(MIN_CACHED_TABLES, MAX_CACHED_TABLES);

@@ -46,7 +46,6 @@ pub struct Binder {
     attributes: Arc<Attributes>,
     /// The faults found so far in the reading that is being bound.
     faults: FieldFaults,
-    /// The values of the last reading that were replaced by null.
     bad_values: Vec<BadValue>,
     collects_stats: bool,
 }
@@ -207,7 +206,8 @@ impl Binder {
         }
     }
 
-    /// Writes the event's values into `out`, with null for bad ones. Fails if the key is bad.
+    /// Writes the event's values into `out`, with null for bad ones, which it lists in
+    /// `bad_values`. Fails if the key field's value is bad.
     #[inline]
     fn fill(
         &mut self,

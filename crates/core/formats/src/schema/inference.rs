@@ -21,7 +21,7 @@ const MAX_DEPTH: usize = 8;
 /// Infers a schema for each type from the readings that it is given.
 #[derive(Default)]
 pub struct SchemaInferrer {
-    types: Vec<(String, Members)>,
+    types: Vec<(String, SeenFields)>,
     /// Converts the cells of nested JSON to typed values.
     inference: TypeInference,
     /// The shape of the last reading, and its time columns.
@@ -44,7 +44,7 @@ pub struct InferredField {
 
 /// The fields of one type or nested object, in order of first appearance.
 #[derive(Default)]
-struct Members {
+struct SeenFields {
     fields: Vec<(String, TypeCounts)>,
     /// The index in `fields` for each spelling of a field's name.
     indexes: BTreeMap<String, usize>,
@@ -55,15 +55,14 @@ struct Members {
 struct TypeCounts {
     booleans: u64,
     integers: u64,
-    /// The number of floating-point values.
-    fractions: u64,
+    doubles: u64,
     texts: u64,
     /// Whether any value was a code of digits that only a string can hold, such as `007`.
     has_codes: bool,
     /// The most list levels that have enclosed a value.
     lists: usize,
     /// The counts for the nested fields, if the values have been objects.
-    members: Members,
+    members: SeenFields,
 }
 
 impl SchemaInferrer {
@@ -78,7 +77,7 @@ impl SchemaInferrer {
                 continue;
             }
             let index = known.unwrap_or_else(|| {
-                self.types.push((shape.ty.clone(), Members::default()));
+                self.types.push((shape.ty.clone(), SeenFields::default()));
                 self.types.len() - 1
             });
             let known_time = self.time.take().filter(|(known, _)| Arc::ptr_eq(known, shape));
@@ -109,7 +108,7 @@ fn time_columns(shape: &Shape, is_first: bool) -> Option<TimeColumns> {
     (is_first && !shape.fields.is_empty()).then(|| TimeColumns::with_main(0, &shape.fields, false))
 }
 
-impl Members {
+impl SeenFields {
     /// The counts for a field. `None` if the name is blank or there are too many fields. Names that
     /// differ only in case, spaces or underscores are one field, unless they occur in the same
     /// reading, as `T` and `t` may.
@@ -159,7 +158,7 @@ impl TypeCounts {
         match value {
             Value::Bool(_) => self.booleans += 1,
             Value::Int(_) => self.integers += 1,
-            Value::Double(_) => self.fractions += 1,
+            Value::Double(_) => self.doubles += 1,
             Value::List(items) => {
                 self.lists = self.lists.max(lists + 1);
                 items.iter().for_each(|item| self.add(item, shape, (lists + 1, depth), inference));
@@ -205,7 +204,7 @@ impl TypeCounts {
             self.has_codes = true;
         } else if fits(Type::Double) && !is_like_seat {
             let is_whole = is_digits || matches!(value, Value::Int(_));
-            *(if is_whole { &mut self.integers } else { &mut self.fractions }) += 1;
+            *(if is_whole { &mut self.integers } else { &mut self.doubles }) += 1;
         } else if text.len() > 1 && fits(Type::Bool) {
             self.booleans += 1;
         } else {
@@ -216,13 +215,13 @@ impl TypeCounts {
     /// The type that fits the values, or `None` if all were null. Up to 1% of text among numbers
     /// counts as bad data, and does not make the field a string.
     fn ty(&self) -> Option<Type> {
-        let numbers = self.integers + self.fractions;
+        let numbers = self.integers + self.doubles;
         Some(match (self.booleans, numbers, self.texts) {
             _ if self.has_codes => Type::Text,
             (0, 0, 0) => return None,
             (1.., 0, 0) => Type::Bool,
             (booleans, _, texts) if 100 * (booleans + texts) > numbers => Type::Text,
-            _ if self.fractions > 0 => Type::Double,
+            _ if self.doubles > 0 => Type::Double,
             _ => Type::Long,
         })
     }

@@ -12,7 +12,6 @@ use crate::value::units::Unit;
 /// The role of each column under one table header, or in JSON objects with one sequence of keys.
 #[derive(Clone, Default)]
 pub(crate) struct Layout {
-    /// The name of each column.
     pub(crate) names: Vec<String>,
     pub(crate) time: TimeColumns,
     /// Whether there is a time column. Only a message may lack one; `time` then points at the first

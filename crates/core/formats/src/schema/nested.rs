@@ -1,6 +1,4 @@
 //! Reads a field such as `pos.lat` from inside the JSON in the column `pos`.
-//!
-//! A field's **slot** is its index in the schema.
 
 use std::borrow::Cow;
 use std::mem;
@@ -21,12 +19,12 @@ pub(crate) struct NestedFields {
     /// The slots of all fields inside the object, at any depth.
     slots: Vec<usize>,
     /// The object's members that fields are read from, by name.
-    members: Vec<(String, Member)>,
+    members: Vec<(String, MemberTarget)>,
 }
 
 /// What one member of a JSON object is read into.
 #[derive(Clone)]
-enum Member {
+enum MemberTarget {
     /// The field in this slot.
     Field(usize),
     /// Further fields, nested inside the member.
@@ -91,10 +89,10 @@ impl NestedFields {
     pub(crate) fn add(&mut self, path: &str, slot: usize) {
         self.slots.push(slot);
         let Some((first, rest)) = path.split_once('.') else {
-            return self.members.push((path.to_owned(), Member::Field(slot)));
+            return self.members.push((path.to_owned(), MemberTarget::Field(slot)));
         };
         for (name, member) in &mut self.members {
-            if let Member::Object(inner) = member
+            if let MemberTarget::Object(inner) = member
                 && name == first
             {
                 return inner.add(rest, slot);
@@ -102,7 +100,7 @@ impl NestedFields {
         }
         let mut inner = Self::default();
         inner.add(rest, slot);
-        self.members.push((first.to_owned(), Member::Object(inner)));
+        self.members.push((first.to_owned(), MemberTarget::Object(inner)));
     }
 
     /// Whether the field in `slot` is among these fields, at any depth.
@@ -130,7 +128,7 @@ impl<R: FnMut(&Cell<'_>, &Type, &mut Value) -> convert::Converted> NestedReader<
         match value {
             Value::List(items) => {
                 let read = |this: &mut Self, item: &Value| this.read_value(parent, item, depth + 1);
-                self.array(parent, items, depth, read);
+                self.read_array(parent, items, depth, read);
             }
             _ => self.read_text(parent, &Cell::of(value).text, depth),
         }
@@ -141,10 +139,10 @@ impl<R: FnMut(&Cell<'_>, &Type, &mut Value) -> convert::Converted> NestedReader<
     pub(crate) fn read_text(&mut self, parent: &NestedFields, text: &str, depth: usize) {
         let text = text.trim();
         if let Some(members) = document::members(text) {
-            self.object(parent, &members, depth);
+            self.read_object(parent, &members, depth);
         } else if let Some(items) = array_items(text) {
             let read = |this: &mut Self, item: &Cell| this.read_text(parent, &item.text, depth + 1);
-            self.array(parent, &items, depth, read);
+            self.read_array(parent, &items, depth, read);
         } else if !convert::spells_null(text) {
             let wanted = match self.first_without_list(parent, depth) {
                 Some(_) => "is not a JSON object",
@@ -155,18 +153,18 @@ impl<R: FnMut(&Cell<'_>, &Type, &mut Value) -> convert::Converted> NestedReader<
     }
 
     /// Reads the nested fields from an object's members, `found`.
-    fn object(&mut self, parent: &NestedFields, found: &[(Cow<'_, str>, &str)], depth: usize) {
+    fn read_object(&mut self, parent: &NestedFields, found: &[(Cow<'_, str>, &str)], depth: usize) {
         for (name, member) in &parent.members {
             let Some(at) = parent.find(found, name) else { continue };
             match (member, valid_cell(found[at].1)) {
-                (&Member::Field(slot), cell) => {
+                (&MemberTarget::Field(slot), cell) => {
                     let ty = item_type(&self.fields[slot].ty, depth);
                     let read = cell.and_then(|cell| (self.read)(&cell, ty, &mut self.values[slot]));
                     let read = if depth > 0 { convert::marker_as_null(read) } else { read };
                     self.faults.record(slot, read);
                 }
-                (Member::Object(inner), Ok(cell)) => self.read_text(inner, &cell.text, depth),
-                (Member::Object(inner), Err(fault)) => {
+                (MemberTarget::Object(inner), Ok(cell)) => self.read_text(inner, &cell.text, depth),
+                (MemberTarget::Object(inner), Err(fault)) => {
                     self.faults.record(inner.slots[0], Err(fault))
                 }
             }
@@ -174,7 +172,7 @@ impl<R: FnMut(&Cell<'_>, &Type, &mut Value) -> convert::Converted> NestedReader<
     }
 
     /// Reads an array of objects: each nested field becomes a list with one item for each element.
-    fn array<T>(
+    fn read_array<T>(
         &mut self,
         parent: &NestedFields,
         elements: &[T],

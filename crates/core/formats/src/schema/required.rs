@@ -16,7 +16,7 @@ pub struct RequiredInputs {
     /// have had a value.
     types: Vec<Option<RequiredType>>,
     /// Whether the input has had any record. Nothing is reported for an empty input.
-    has_events: bool,
+    has_records: bool,
 }
 
 /// An event type that rules read, and which of its fields have not had a value yet.
@@ -44,12 +44,12 @@ impl RequiredInputs {
             let fields = slots.into_iter().map(|(slot, rule)| (slot, name(rule))).collect();
             Some(RequiredType { rule: name(rule), was_seen: false, fields })
         });
-        Self { schemas: schemas.clone(), types: types.collect(), has_events: false }
+        Self { schemas: schemas.clone(), types: types.collect(), has_records: false }
     }
 
     /// Marks the types and the non-null fields of these events as seen.
     pub fn observe(&mut self, batch: &Batch) {
-        self.has_events |= !batch.is_empty();
+        self.has_records |= !batch.is_empty();
         if self.types.iter().all(Option::is_none) {
             return;
         }
@@ -69,7 +69,7 @@ impl RequiredInputs {
         let mut messages = Vec::new();
         let unknown = Vec::from_iter(stats.unknown_types.keys().cloned());
         for ((ty, schema), required) in self.schemas.iter().zip(&self.types) {
-            let Some(required) = required.as_ref().filter(|_| self.has_events) else { continue };
+            let Some(required) = required.as_ref().filter(|_| self.has_records) else { continue };
             let name = &schema.name;
             if !required.was_seen {
                 let rule = Quoted(&required.rule);

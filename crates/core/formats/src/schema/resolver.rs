@@ -124,7 +124,8 @@ impl ColumnResolver {
         names::are_alike(self.type_field(), name) || fields.any(|it| supplies(it.name.as_str()))
     }
 
-    /// The layout of a JSON object with these keys. Fails if a file's object has no time.
+    /// The layout of a JSON object with these keys. Fails if a file's object has no time. A file's
+    /// first object fixes the name of the time member for the later ones.
     pub(crate) fn object_layout(&mut self, names: Vec<String>) -> Result<Layout, Problem> {
         let time = match self.first_time_name.clone() {
             Some(name) => self.named_time(&name, &names, self.is_time_field_given()),
@@ -171,6 +172,7 @@ impl ColumnResolver {
     }
 
     /// Builds a row layout. A missing time column is an error in a file, but not in a message.
+    /// Warns if the user's time zone overrides one that the column's name states.
     fn layout(
         &mut self,
         names: Vec<String>,

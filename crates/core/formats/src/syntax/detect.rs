@@ -79,7 +79,7 @@ pub(crate) fn detect_format<'a>(
     }
 }
 
-/// Whether the line starts a multi-line JSON document, rather than being one JSON record.
+/// Whether the line starts a multi-line JSON document, rather than being one whole JSON object.
 fn opens_json_document(line: &str) -> bool {
     let opens_object = |item: &str| item.is_empty() || item.starts_with('{');
     line == "{" || line.strip_prefix('[').is_some_and(|items| opens_object(items.trim_start()))

@@ -15,7 +15,6 @@ use crate::text::lines::{Lines, is_comment};
 /// If a file starts with this many objects that all lack a time, reading stops.
 const MAX_OPENING_OBJECTS_WITHOUT_TIME: usize = 5;
 
-/// Parses lines that each hold one JSON object.
 #[derive(Default)]
 pub(crate) struct JsonLinesParser {
     /// The column layout for each sequence of keys seen so far.
@@ -76,8 +75,8 @@ impl JsonLinesParser {
         Ok(Row::Cells(self.skeletons.data(skeleton)))
     }
 
-    /// The fault for an object that has no time. It stops the reading if the file has had only such
-    /// objects, and too many of them.
+    /// Counts an object that has no time, and returns its fault. The fault stops the reader if the
+    /// file has had only such objects, and too many of them.
     fn missing_time_fault(&mut self, mut reason: Problem, members: &[[&str; 2]]) -> Fault {
         if let Some([key, _]) = members.iter().find(|[_, value]| opens_array_of_objects(value)) {
             let key = Quoted(key.trim_matches('"'));

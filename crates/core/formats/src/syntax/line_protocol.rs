@@ -25,7 +25,6 @@ const MAX_CACHE_BYTES: usize = 256 << 10;
 /// How many lines are sampled to detect line protocol.
 const SAMPLE_LINES: usize = 8;
 
-/// Parses lines that each hold one point.
 #[derive(Default)]
 pub(crate) struct PointParser {
     /// A cache of column layouts, keyed by text in the form of `keys`.
@@ -63,7 +62,7 @@ pub(crate) fn is_line_protocol(text: &str) -> bool {
 }
 
 impl PointParser {
-    /// Parses the next point into `cells`, and advances `lines` unless it is [`Row::Unfinished`].
+    /// Parses the next point into `cells`, and advances `lines` unless the row is unfinished.
     pub(crate) fn next_row<'a>(
         &mut self,
         lines: &mut Lines<'a>,

@@ -18,7 +18,7 @@ pub(crate) enum RowParser {
 }
 
 impl RowParser {
-    /// Parses the next row into `cells`, and advances `lines` unless it is [`Row::Unfinished`].
+    /// Parses the next row into `cells`, and advances `lines` unless the row is unfinished.
     #[inline]
     pub(crate) fn next_row<'a>(
         &mut self,

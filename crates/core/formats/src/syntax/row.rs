@@ -1,4 +1,4 @@
-//! [`Row`]: what the parser of any text format returns for one row.
+//! What the parser of any text format returns for one row.
 
 use crate::schema::layout::Layout;
 

@@ -4,7 +4,6 @@ use super::payloads::{decode, message, resend};
 use super::*;
 use crate::{Format, Payload, TimeUnit};
 
-/// The schema that the test points are read as.
 const POINT: &str =
     "Tank(truck string, type string, fuel double, count long, open boolean, note string)";
 

@@ -41,7 +41,7 @@ struct Outcome {
     unknown_types: Vec<(String, u64)>,
     /// How many values were read as null because they were invalid or marked a failed measurement.
     bad_values: u64,
-    /// The error that stopped the reading, if any.
+    /// The error that stopped the reader, if any.
     error: Option<ReadError>,
 }
 

@@ -12,7 +12,7 @@ const SPARK_STYLE: &[u8] = include_bytes!("parquet/int96.parquet");
 const DUCKDB: &[u8] = include_bytes!("parquet/duckdb.parquet");
 /// A table whose dates and numbers are stored as text.
 const TEXT_DATES: &[u8] = include_bytes!("parquet/text-dates.parquet");
-/// A table of two labels (time spans in which a rule should fire).
+/// A table of two labels.
 const LABELS: &[u8] = include_bytes!("parquet/labels.parquet");
 
 /// The schema of the rows in [`ARROW`].

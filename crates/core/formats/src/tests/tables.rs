@@ -2,7 +2,6 @@
 
 use super::*;
 
-/// The schema of a weather station's readings.
 const WEATHER: &str = "Met(site string, temp double)";
 
 #[test]

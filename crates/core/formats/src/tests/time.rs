@@ -4,7 +4,6 @@ use jiff::Timestamp;
 
 use super::*;
 
-/// The flag that sets Stockholm's time zone.
 const STOCKHOLM: &str = "--time-zone=Europe/Stockholm";
 const MINUTE_MS: i64 = 60_000;
 

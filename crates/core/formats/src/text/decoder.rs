@@ -15,7 +15,7 @@ use crate::error::{BadLine, ErrorKind, ReadError};
 
 /// How many bytes are read at a time: few enough that they and their records stay in the
 /// processor's cache.
-const CHUNK_BYTES: usize = 256 << 10;
+const READ_BYTES: usize = 256 << 10;
 
 /// Converts a byte stream to UTF-8, normalises its line ends, and yields whole lines.
 pub(crate) struct TextDecoder {
@@ -38,7 +38,7 @@ impl TextDecoder {
         Self {
             source: decode(bytes),
             may_be_array: splits_arrays,
-            buffer: vec![0; MAX_LINE_BYTES + CHUNK_BYTES],
+            buffer: vec![0; MAX_LINE_BYTES + READ_BYTES],
             unfinished: 0,
             in_overlong_line: false,
             after_carriage_return: false,
@@ -56,7 +56,7 @@ impl TextDecoder {
         text: &mut String,
         bad_lines: &mut Vec<BadLine>,
     ) -> Result<bool, ReadError> {
-        let count = self.read_chunk().map_err(|error| self.read_error(&error))?;
+        let count = self.read_more().map_err(|error| self.read_error(&error))?;
         let start = mem::take(&mut self.unfinished);
         let mut buffer = mem::take(&mut self.buffer);
         let mut end = start + self.unify_line_ends(&mut buffer[start..start + count]);
@@ -74,12 +74,12 @@ impl TextDecoder {
         Ok(count > 0)
     }
 
-    fn read_chunk(&mut self) -> io::Result<usize> {
+    fn read_more(&mut self) -> io::Result<usize> {
         if mem::take(&mut self.may_be_array) {
             self.source = as_lines(mem::replace(&mut self.source, Box::new(io::empty())))?;
         }
         loop {
-            match self.source.read(&mut self.buffer[self.unfinished..][..CHUNK_BYTES]) {
+            match self.source.read(&mut self.buffer[self.unfinished..][..READ_BYTES]) {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                 result => return result,
             }

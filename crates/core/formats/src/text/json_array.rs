@@ -22,11 +22,11 @@ pub(crate) fn as_lines(mut text: ByteStream) -> io::Result<ByteStream> {
         let is_skippable = |line: &&[u8]| {
             is_comment(&String::from_utf8_lossy(line)) || [&b"/"[..], b"`", b"``"].contains(line)
         };
-        let mut marks = lines
+        let mut non_blank = lines
             .skip_while(|line| is_skippable(line) || line.trim_ascii().is_empty())
             .flatten()
             .filter(|byte| !byte.is_ascii_whitespace());
-        match (marks.next(), marks.next()) {
+        match (non_blank.next(), non_blank.next()) {
             (Some(b'['), Some(second)) => break b"{]".contains(second),
             (None | Some(b'['), _) if start.len() < MAX_LEADING_BYTES => {}
             _ => break false,
@@ -37,20 +37,20 @@ pub(crate) fn as_lines(mut text: ByteStream) -> io::Result<ByteStream> {
         }
     };
     let whole: ByteStream = Box::new(Cursor::new(start).chain(text));
-    Ok(if is_array { Box::new(Elements::new(whole)) } else { whole })
+    Ok(if is_array { Box::new(ElementLines::new(whole)) } else { whole })
 }
 
 /// A stream of a JSON array's elements, one on each line.
-struct Elements {
+struct ElementLines {
     source: BufReader<ByteStream>,
-    scanner: Scanner,
+    rewriter: Rewriter,
     /// Rewritten text that has not been read yet.
     output: Cursor<Vec<u8>>,
 }
 
 /// The state of the byte-by-byte rewriting of an array as lines.
 #[derive(Default)]
-struct Scanner {
+struct Rewriter {
     /// The nesting depth: 0 outside the array, and 1 between its elements.
     depth: usize,
     is_in_element: bool,
@@ -63,14 +63,14 @@ struct Scanner {
     pending_line_ends: i64,
 }
 
-impl Elements {
+impl ElementLines {
     fn new(source: ByteStream) -> Self {
         let source = BufReader::with_capacity(64 << 10, source);
-        Self { source, scanner: Scanner::default(), output: Cursor::default() }
+        Self { source, rewriter: Rewriter::default(), output: Cursor::default() }
     }
 }
 
-impl Read for Elements {
+impl Read for ElementLines {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         loop {
             if let count @ 1.. = self.output.read(buffer)? {
@@ -79,22 +79,22 @@ impl Read for Elements {
             let input = self.source.fill_buf()?;
             let count = input.len();
             if count == 0 {
-                let is_whole = self.scanner.depth == 0;
+                let is_whole = self.rewriter.depth == 0;
                 return if is_whole { Ok(0) } else { Err(io::ErrorKind::UnexpectedEof.into()) };
             }
             self.output.set_position(0);
             let output = self.output.get_mut();
             output.clear();
-            input.iter().for_each(|&byte| self.scanner.take(byte, output));
+            input.iter().for_each(|&byte| self.rewriter.feed(byte, output));
             self.source.consume(count);
         }
     }
 }
 
-impl Scanner {
+impl Rewriter {
     /// Processes one byte of input, and appends what it becomes to `output`.
     #[inline]
-    fn take(&mut self, byte: u8, output: &mut Vec<u8>) {
+    fn feed(&mut self, byte: u8, output: &mut Vec<u8>) {
         if self.is_in_string && byte != b'\n' {
             let was_escaped = std::mem::take(&mut self.is_escaped);
             self.is_escaped = byte == b'\\' && !was_escaped;

@@ -80,7 +80,10 @@ fn by_order(times: &[LocalInstant]) -> Option<Vec<i64>> {
     let mut hours = RepeatedHourResolver::new(None);
     let resolve = |(at, time): (usize, &LocalInstant)| {
         hours.resolve(*time, at as u64).or_else(|| {
-            _ = times[at..].iter().zip(at as u64..).any(|(time, line)| hours.observe(*time, line));
+            _ = times[at..]
+                .iter()
+                .zip(at as u64..)
+                .any(|(time, line)| hours.add_to_run(*time, line));
             hours.resolve_run().then(|| hours.resolve(*time, at as u64))?
         })
     };

@@ -27,7 +27,6 @@ const WEEKDAYS: [&str; 7] =
 /// A date and time as written. It is not validated, so it may be 31 February.
 pub(super) struct ParsedDate<'a> {
     pub(super) year: i32,
-    /// The month and the day.
     pub(super) day: Day,
     /// The date's three numbers, if the first and the last both have two digits, so that either may
     /// be the year.

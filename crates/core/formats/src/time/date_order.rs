@@ -106,7 +106,7 @@ impl DateOrderDetector {
             Fault::bad_value(text, predicate).hint(Setting::DateOrder, choices)
         };
         if let Some(short) = written.short
-            && self.has_year_first(short, written, given, text)?
+            && self.decide_year_first(short, written, given, text)?
         {
             return civil_date(short.first_year(), short.second, short.third)
                 .ok_or_else(|| no_such_day("year", &["dmy", "mdy"]));
@@ -149,8 +149,9 @@ impl DateOrderDetector {
         Ok(date)
     }
 
-    /// Whether the year is first in a date such as `24/06/14`. Fails if only later rows can tell.
-    fn has_year_first(
+    /// Decides whether the year is first in a date such as `24/06/14`, and remembers what the date
+    /// shows for later ones. Fails if only later rows can tell.
+    fn decide_year_first(
         &mut self,
         date: ShortDate,
         written: &ParsedDate<'_>,

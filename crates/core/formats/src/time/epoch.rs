@@ -28,10 +28,10 @@ const BARE_DATES: [Range<i64>; 3] =
 /// The years 1990 to 2099 as a spreadsheet's serial day numbers.
 const SPREADSHEET_DAYS: Range<i64> = 32_874..73_051;
 
-/// After this many times below [`MIN_DECISIVE_COUNT`], the unit is settled as milliseconds. One is
+/// After this many counts below [`MIN_DECISIVE_COUNT`], the unit is settled as milliseconds. One is
 /// not enough: a device that has just booted counts from zero, in any unit.
 const MIN_SMALL_COUNTS: u32 = 64;
-/// One time this large settles the unit as milliseconds, unless it looks like epoch seconds.
+/// One count this large settles the unit as milliseconds, unless it looks like epoch seconds.
 const MIN_DECISIVE_COUNT: i64 = 10_000_000;
 
 /// Why a count's unit is ambiguous: the message, the setting that would resolve it, and that
@@ -96,7 +96,8 @@ impl EpochParser {
         ms.filter(|ms| VALID_MS.contains(ms)).map(Timestamp::from_millis).ok_or_else(out_of_range)
     }
 
-    /// Assumes that a count is in milliseconds. Fails if it looks like another unit or a date.
+    /// Assumes that a count is in milliseconds, and settles on that unit once there is enough
+    /// evidence. Fails if it looks like another unit or a date.
     fn assume_milliseconds(
         &mut self,
         count: &Floored,

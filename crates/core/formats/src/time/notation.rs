@@ -31,7 +31,6 @@ const FILLERS: [&str; 10] =
 /// How a column writes its times, as far as its name, its row of units or its type shows.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Notation {
-    /// The unit of times that are numbers.
     pub(crate) count: CountUnit,
     /// Whether the times are counted from the start of the recording.
     pub(super) is_elapsed: bool,

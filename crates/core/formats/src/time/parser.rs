@@ -32,7 +32,6 @@ pub(crate) struct ParsedTime {
 
 /// Parses the times of one input, and learns their unit and date order as it goes.
 pub(crate) struct TimeParser {
-    /// Parses the times that are numbers.
     epoch: EpochParser,
     /// The time zone that the user has set.
     zone: Option<TimeZone>,
@@ -61,7 +60,7 @@ pub(crate) fn could_denote(text: &str, instant: Timestamp) -> bool {
     [DateOrder::DayFirst, DateOrder::MonthFirst, DateOrder::YearFirst].into_iter().any(|order| {
         let mut times =
             TimeParser::new(&ReadOptions { date_order: Some(order), ..Default::default() });
-        matches!(times.localize(&written, &Notation::default(), text),
+        matches!(times.resolve_instant(&written, &Notation::default(), text),
             Ok(LocalInstant::Unique(ms)) if ms.abs_diff(instant.millis()) <= tolerance_ms)
     })
 }
@@ -133,7 +132,9 @@ pub(crate) fn as_repeated(
 ) -> Option<RepeatedTime> {
     let text = cell.text.trim();
     let written = parse_unless_integer(text)?;
-    match with_fresh_parser(options, |times| times.localize(&written, notation, text)).ok()? {
+    match with_fresh_parser(options, |times| times.resolve_instant(&written, notation, text))
+        .ok()?
+    {
         LocalInstant::Repeated(time) => Some(time),
         LocalInstant::Unique(_) => None,
     }
@@ -240,9 +241,9 @@ impl TimeParser {
         let Ok(cell) = columns.cell(cells, self.has_unit()) else { return false };
         let text = cell.text.trim();
         let written = self.parse_date(text, &columns.notation);
-        let local = written.and_then(|it| self.localize(&it, &columns.notation, text).ok());
+        let local = written.and_then(|it| self.resolve_instant(&it, &columns.notation, text).ok());
         if ambiguity == Ambiguity::RepeatedHour {
-            local.is_some_and(|local| self.repeated_hours.observe(local, line))
+            local.is_some_and(|local| self.repeated_hours.add_to_run(local, line))
         } else {
             self.orders.is_resolved(ambiguity)
         }
@@ -270,7 +271,7 @@ impl TimeParser {
         let from_date =
             |ms| ParsedTime { instant: Timestamp::from_millis(ms), has_own_number: false };
         if let Some(written) = self.parse_date(text, notation) {
-            let local = self.localize(&written, notation, text)?;
+            let local = self.resolve_instant(&written, notation, text)?;
             return self.repeated_hours.resolve(local, line).map(from_date).ok_or_else(|| {
                 let predicate = "occurs twice in this time zone, as the clocks go back, and the \
                                  order of the rows does not tell which is meant";
@@ -312,8 +313,8 @@ impl TimeParser {
         is_date.then(|| date::parse_digits(text)).flatten()
     }
 
-    /// Applies the date order and the time zone to a parsed date.
-    fn localize(
+    /// Applies the date order and the time zone to a parsed date, and learns the order from it.
+    fn resolve_instant(
         &mut self,
         written: &ParsedDate<'_>,
         notation: &Notation,

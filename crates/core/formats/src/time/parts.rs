@@ -30,7 +30,6 @@ fn find_any(names: &[String], spellings: &[&str]) -> Option<usize> {
 }
 
 impl DateParts {
-    /// Finds the columns by their names.
     pub(super) fn find(names: &[String]) -> Option<Self> {
         let year = find_name(names, "year")?;
         let (month, day) = match ["month", "day"].map(|name| find_name(names, name)) {
@@ -63,7 +62,6 @@ impl DateParts {
 }
 
 impl ClockParts {
-    /// Finds the columns by their names.
     pub(super) fn find(names: &[String]) -> Option<Self> {
         if let Some(column) = find_any(names, &["hhmm", "hrmn", "hour minute"]) {
             return Some(Self::Packed(column));

@@ -68,7 +68,7 @@ impl RepeatedHourResolver {
     }
 
     /// The instant of the time on this line. `None` if it occurs twice, and later rows must first
-    /// be [observed](Self::observe).
+    /// be passed to [`Self::add_to_run`].
     pub(super) fn resolve(&mut self, local: LocalInstant, line: u64) -> Option<i64> {
         let instant_ms = match local {
             LocalInstant::Unique(instant_ms) => instant_ms,
@@ -83,7 +83,7 @@ impl RepeatedHourResolver {
     }
 
     /// Adds a time to the run during a lookahead. Returns true once the run has ended.
-    pub(super) fn observe(&mut self, local: LocalInstant, line: u64) -> bool {
+    pub(super) fn add_to_run(&mut self, local: LocalInstant, line: u64) -> bool {
         let run = &mut self.run;
         match local {
             LocalInstant::Repeated(RepeatedTime { first_ms, shift_ms })
@@ -99,7 +99,7 @@ impl RepeatedHourResolver {
         run.after_ms.is_some()
     }
 
-    /// Resolves the observed run. Returns false if neither its order nor the fallback decides.
+    /// Resolves the collected run. Returns false if neither its order nor the fallback decides.
     pub(super) fn resolve_run(&mut self) -> bool {
         let run = Run { before_ms: self.previous_ms, ..std::mem::take(&mut self.run) };
         let in_second_pass = if self.trend + run.trend() >= 0 {

@@ -74,7 +74,8 @@ impl DecimalMarks {
         self.last_ambiguous.is_some_and(|(column, written)| self.choose(column, written).is_some())
     }
 
-    /// A parser with the decimal mark that applies to this cell.
+    /// A parser with the decimal mark that applies to this cell. If the cell is an ambiguous
+    /// number, the chosen mark also becomes its column's.
     pub(crate) fn parser_for(&mut self, column: usize, cell: &Cell<'_>) -> NumberParser {
         let mut mark = self.given;
         if let Some(written) = number::ambiguous_mark(&cell.text) {

@@ -51,6 +51,7 @@ impl NumberParser {
     }
 
     /// Rewrites the cell's number as a programming language would spell it, such as `-1234.5e3`.
+    /// Also learns the decimal mark from it, and stores its unit in `self.unit`.
     pub(crate) fn standardize<'a>(&mut self, cell: &'a Cell<'_>) -> Result<Cow<'a, str>, Fault> {
         if cell.syntax == Syntax::Number {
             return Ok(Cow::Borrowed(&cell.text));

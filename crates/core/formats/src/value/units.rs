@@ -44,7 +44,6 @@ const DURATIONS: [&str; 10] =
     ["min", "mins", "minutes", "h", "hr", "hrs", "hours", "d", "day", "days"];
 /// The units of length that take no prefix.
 const LENGTHS: [&str; 8] = ["in", "inch", "inches", "ft", "feet", "yd", "mi", "miles"];
-/// The units of temperature.
 const TEMPERATURES: [&str; 4] = ["c", "f", "k", "kelvin"];
 
 /// Other spellings of the temperature units.

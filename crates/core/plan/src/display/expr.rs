@@ -1,5 +1,4 @@
-//! Prints expressions in infix form, and recovers the names of the slots (positions in a row) that
-//! they read.
+//! Prints expressions in infix form, and recovers the names of the slots that they read.
 
 use std::collections::BTreeMap;
 
@@ -32,7 +31,7 @@ impl Names {
 
     /// Gives the name `tag.field` to each slot that `bindings` fill. `source` has the names of the
     /// fields that they copy.
-    pub(super) fn bind(&mut self, tag: &str, source: &Self, bindings: &[Binding]) {
+    pub(super) fn name_bindings(&mut self, tag: &str, source: &Self, bindings: &[Binding]) {
         for Binding { field, slot } in bindings {
             let name = field.map_or(tag.to_owned(), |it| format!("{tag}.{}", source.get(it)));
             self.0.insert(*slot, name);
@@ -71,7 +70,6 @@ impl<'p> ExprPrinter<'p> {
         Self { fields, ..self.clone() }
     }
 
-    /// The names of an event type's fields.
     pub(super) fn event_names(&self, ty: EventType) -> Names {
         Names::of_fields(&self.program.schemas[ty].fields)
     }
@@ -140,7 +138,7 @@ impl<'p> ExprPrinter<'p> {
             MatchSpec::Steps(it) => Vec::from_iter(it.steps.iter().map(|step| &step.bindings)),
         };
         for (step, (input, bindings)) in inputs.iter().zip(bindings).enumerate() {
-            names.bind(&self.tag(step), &self.event_names(input.ty), bindings);
+            names.name_bindings(&self.tag(step), &self.event_names(input.ty), bindings);
         }
         let nodes = if let MatchSpec::Pattern(pattern) = matching { &*pattern.nodes } else { &[] };
         for node in nodes {
@@ -157,7 +155,7 @@ impl<'p> ExprPrinter<'p> {
         }
         let mut names = Names::default();
         for side in &join.sides {
-            names.bind(&side.store.label, &self.store_names(&side.store), &side.bindings);
+            names.name_bindings(&side.store.label, &self.store_names(&side.store), &side.bindings);
         }
         for (tag, fields) in &self.rule.text.parts {
             names.0.extend(fields.iter().map(|(name, slot)| (*slot, format!("{tag}.{name}"))));
@@ -201,7 +199,6 @@ impl<'p> ExprPrinter<'p> {
         self.infix(std::slice::from_ref(expr), "", 4)
     }
 
-    /// Prints an expression in infix form.
     pub(super) fn expr(&self, expr: &Expr) -> String {
         let args = &expr.args[..];
         let infix = |symbol: &str| self.infix(args, &format!(" {symbol} "), precedence(expr));
@@ -287,10 +284,10 @@ impl<'p> ExprPrinter<'p> {
     pub(super) fn aggregate_args(&self, spec: &AccumulatorSpec) -> String {
         let distinct = if spec.distinct { "distinct " } else { "" };
         let value = if is_true(&spec.value) { "*".to_owned() } else { self.expr(&spec.value) };
-        let labelled = |label, expr: &Option<Expr>| {
-            expr.as_ref().map(|it| format!(", {label}: {}", self.expr(it))).unwrap_or_default()
+        let named = |name, expr: &Option<Expr>| {
+            expr.as_ref().map(|it| format!(", {name}: {}", self.expr(it))).unwrap_or_default()
         };
-        let extras = labelled("select", &spec.payload) + &labelled("filter", &spec.filter);
+        let extras = named("select", &spec.payload) + &named("filter", &spec.filter);
         format!("{distinct}{value}{extras}")
     }
 

@@ -43,7 +43,6 @@ impl<'p> TreePrinter<'p> {
         self.lines.push(format!("{}{title}{colon}{}", "  ".repeat(depth), details.join("; ")));
     }
 
-    /// Adds the lines for a whole rule.
     fn rule(&mut self, rule: &'p Rule) {
         let placement = match &rule.placement {
             Placement::Stateless => "stateless".to_owned(),
@@ -81,7 +80,7 @@ impl<'p> TreePrinter<'p> {
         let stores = stores.map(|(verb, ids)| {
             let others = ids.iter().filter_map(|id| self.exprs.store_rule(*id));
             let names = others.map(|it| &*it.name).filter(|name| *name != rule.name);
-            labelled(verb, Vec::from_iter(names).join(", "))
+            prefixed(verb, Vec::from_iter(names).join(", "))
         });
         if stores.iter().any(|it| !it.is_empty()) {
             self.line(1, "Statement's stores", &stores);
@@ -126,7 +125,7 @@ impl<'p> TreePrinter<'p> {
         let rollup_levels = Some(windowing.rollup_levels.len()).filter(|count| *count > 0);
         let aggregate = vec![
             Vec::from_iter(accumulators).join(", "),
-            labelled("group by", exprs.list(&windowing.group_by)),
+            prefixed("group by", exprs.list(&windowing.group_by)),
             optional("rollup levels", rollup_levels),
         ];
         let buffers = windowing.windows.buffers.iter().map(|it| buffer(&exprs, it));
@@ -141,7 +140,7 @@ impl<'p> TreePrinter<'p> {
             ("Filter", vec![exprs.list(windowing.filter.iter().filter(|it| !is_true(it)))]),
             (
                 "Window",
-                vec![windows, labelled("for each", exprs.list(&windowing.windows.group_by))],
+                vec![windows, prefixed("for each", exprs.list(&windowing.windows.group_by))],
             ),
         ]
     }
@@ -161,10 +160,10 @@ impl<'p> TreePrinter<'p> {
         let key = input.key.iter().flatten().map(|slot| exprs.fields.get(*slot));
         let measured = exprs.rule.measured_filter().map_or(&[][..], |it| &it.conditions);
         let details = [
-            labelled("filter", exprs.conjunction(&input.filter)),
-            labelled("guard", exprs.conjunction(&input.guard)),
-            labelled("measured filter", exprs.conjunction(measured)),
-            labelled("key", Vec::from_iter(key).join(", ")),
+            prefixed("filter", exprs.conjunction(&input.filter)),
+            prefixed("guard", exprs.conjunction(&input.guard)),
+            prefixed("measured filter", exprs.conjunction(measured)),
+            prefixed("key", Vec::from_iter(key).join(", ")),
             flag("to every key", input.key.is_none()),
         ];
         self.line(depth, &format!("Input {label}"), &[&details, extra].concat());
@@ -180,7 +179,7 @@ impl<'p> TreePrinter<'p> {
         let (title, details) = match &pattern.nodes[node] {
             Node::Atom(atom) => {
                 let conditions = self.on_input(*atom).conjunction(&pattern.atoms[*atom].conditions);
-                return self.input(depth, *atom, &[labelled("where", conditions)]);
+                return self.input(depth, *atom, &[prefixed("where", conditions)]);
             }
             Node::Attempt { child, .. } => return self.node(depth, pattern, *child),
             Node::Interval(ms) => ("Interval", vec![duration(ms)]),
@@ -211,12 +210,12 @@ impl<'p> TreePrinter<'p> {
     /// Adds the lines for a `CONDITION` and its steps.
     fn steps(&mut self, depth: usize, Steps { steps, links, within, .. }: &Steps) {
         let links = Vec::from_iter(links.iter().map(|(_, condition)| condition.clone()));
-        let links = labelled("where", self.exprs.conjunction(&links));
+        let links = prefixed("where", self.exprs.conjunction(&links));
         self.line(depth, "Steps", &[optional("within", within.map(period)), links]);
         for (number, step) in steps.iter().enumerate() {
             let earlier = (0..number).filter(|other| step.after & 1 << other != 0);
             let earlier = Vec::from_iter(earlier.map(|other| self.exprs.tag(other)));
-            self.input(depth + 1, number, &[labelled("after", earlier.join(", "))]);
+            self.input(depth + 1, number, &[prefixed("after", earlier.join(", "))]);
         }
     }
 
@@ -253,25 +252,25 @@ impl<'p> TreePrinter<'p> {
                         format!("insert {}({})", optional("into", name), exprs.list(values))
                     }
                 };
-                action + &labelled(" where", exprs.list(condition))
+                action + &prefixed(" where", exprs.list(condition))
             });
             let not = if branch.is_matched { "" } else { "not " };
             let title =
-                format!("When {not}matched{}", labelled(" and", exprs.list(&branch.condition)));
+                format!("When {not}matched{}", prefixed(" and", exprs.list(&branch.condition)));
             self.line(depth + 1, &title, &Vec::from_iter(actions));
         }
         for (number, side) in join.sides.iter().enumerate() {
             let filter =
                 exprs.with_fields(exprs.store_names(&side.store)).conjunction(&side.filter);
-            let details = [labelled("filter", filter), flag("passive", !side.drives)];
+            let details = [prefixed("filter", filter), flag("passive", !side.drives)];
             self.line(depth + 1, &format!("Store {}", exprs.store_name(&side.store)), &details);
             let inner = join.probe_orders.get(number).into_iter().flatten().map(|it| (it, false));
             let outer =
                 join.links.get(number).into_iter().flatten().map(|it| (&it.probe, it.is_optional));
             for (Probe { side, index, key, conditions, .. }, is_optional) in inner.chain(outer) {
                 let store = &join.sides[*side].store;
-                let key = labelled("index", exprs.index_terms(store, *index, key).join(" and "));
-                let conditions = labelled("where", exprs.conjunction(conditions));
+                let key = prefixed("index", exprs.index_terms(store, *index, key).join(" and "));
+                let conditions = prefixed("where", exprs.conjunction(conditions));
                 let title = format!("Probe {}", exprs.store_name(store));
                 self.line(depth + 2, &title, &[key, conditions, flag("optional", is_optional)]);
             }
@@ -285,7 +284,11 @@ impl<'p> TreePrinter<'p> {
         on_event.name_priors("prev", &recognize.previous);
         for capture in &recognize.captures {
             let binding = Binding { field: capture.field, slot: capture.slot };
-            on_event.bound.bind(&format!("v{}", capture.variable), &on_event.fields, &[binding]);
+            on_event.bound.name_bindings(
+                &format!("v{}", capture.variable),
+                &on_event.fields,
+                &[binding],
+            );
         }
         let mut on_match = on_event.with_fields(on_event.bound.clone());
         for (variable, spec) in &recognize.accumulators {
@@ -294,8 +297,8 @@ impl<'p> TreePrinter<'p> {
                 .push((spec, format!("v{variable}: {}", on_event.aggregate_args(spec))));
         }
         let details = [
-            labelled("partition by", on_event.list(&recognize.partition)),
-            labelled("measures", on_match.list(&recognize.measures)),
+            prefixed("partition by", on_event.list(&recognize.partition)),
+            prefixed("measures", on_match.list(&recognize.measures)),
             format!("skip {:?}", recognize.skip),
             flag("all matches", recognize.all_matches),
             optional("interval", recognize.interval.map(period)),
@@ -307,9 +310,9 @@ impl<'p> TreePrinter<'p> {
         for (number, position) in recognize.automaton.positions.iter().enumerate() {
             let condition = recognize.conditions.get(position.variable).into_iter().flatten();
             let details = [
-                format!("v{}{}", position.variable, labelled(" as", on_event.list(condition))),
+                format!("v{}{}", position.variable, prefixed(" as", on_event.list(condition))),
                 flag("start", recognize.automaton.starts.contains(&number)),
-                labelled(
+                prefixed(
                     "next",
                     Vec::from_iter(position.next.iter().map(usize::to_string)).join(", "),
                 ),
@@ -335,7 +338,7 @@ fn output_clause(exprs: &ExprPrinter, clause: &OutputClause) -> [String; 7] {
         rate.unwrap_or_default(),
         flag("when terminated", clause.rate.is_some_and(|rate| rate.when_terminated)),
         flag("distinct", clause.distinct),
-        labelled("order by", sort_keys(exprs, &clause.order)),
+        prefixed("order by", sort_keys(exprs, &clause.order)),
         optional("limit", clause.limit),
         optional("offset", Some(clause.offset).filter(|offset| *offset > 0)),
     ]
@@ -360,7 +363,7 @@ fn buffer(exprs: &ExprPrinter, WindowBuffer { policies, batch }: &WindowBuffer) 
         let args = [
             optional("length", batch.length),
             optional("time", batch.period.map(period)),
-            labelled("clock", exprs.list(&batch.clock)),
+            prefixed("clock", exprs.list(&batch.clock)),
             optional("origin", batch.origin.map(|origin| origin.millis())),
             flag("force update", batch.force_update),
             flag("start eager", batch.start_eager),
@@ -395,17 +398,17 @@ fn period(period: Period) -> String {
     format!("{} {unit}", ms / unit_ms)
 }
 
-/// Returns `label` followed by `text`, or an empty string if `text` is empty.
-fn labelled(label: &str, text: String) -> String {
-    if text.is_empty() { text } else { format!("{label} {text}") }
+/// Returns `word` followed by `text`, or an empty string if `text` is empty.
+fn prefixed(word: &str, text: String) -> String {
+    if text.is_empty() { text } else { format!("{word} {text}") }
 }
 
-/// Returns `label` followed by `value`, or an empty string if there is no value.
-fn optional(label: &str, value: Option<impl Display>) -> String {
-    value.map(|value| format!("{label} {value}")).unwrap_or_default()
+/// Returns `word` followed by `value`, or an empty string if there is no value.
+fn optional(word: &str, value: Option<impl Display>) -> String {
+    value.map(|value| format!("{word} {value}")).unwrap_or_default()
 }
 
-/// Returns `label` if `is_set`, and otherwise an empty string.
-fn flag(label: &str, is_set: bool) -> String {
-    if is_set { label.to_owned() } else { String::new() }
+/// Returns `word` if `is_set`, and otherwise an empty string.
+fn flag(word: &str, is_set: bool) -> String {
+    if is_set { word.to_owned() } else { String::new() }
 }

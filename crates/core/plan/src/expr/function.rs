@@ -25,10 +25,9 @@ pub enum CallForm {
 
 /// A scalar function: a reference to its entry in the table `FUNCTIONS`.
 #[derive(Clone, Copy)]
-pub struct Function(&'static Definition);
+pub struct Function(&'static FunctionDef);
 
-/// One entry of the table of functions.
-struct Definition {
+struct FunctionDef {
     form: CallForm,
     name: &'static str,
     signature: Signature,
@@ -73,8 +72,8 @@ const fn define(
     name: &'static str,
     signature: Signature,
     body: fn(&[Value]) -> Option<Value>,
-) -> Definition {
-    Definition { form, name, signature, body }
+) -> FunctionDef {
+    FunctionDef { form, name, signature, body }
 }
 
 macro_rules! math {
@@ -100,7 +99,7 @@ macro_rules! text_method {
 }
 
 /// Every scalar function of EPL. Overloads have an entry each.
-static FUNCTIONS: &[Definition] = &[
+static FUNCTIONS: &[FunctionDef] = &[
     define(Plain, "coalesce", SameType, |a| a.iter().find(|value| !value.is_null()).cloned()),
     define(Plain, "min", SameType, least),
     define(Plain, "max", SameType, greatest),
@@ -237,7 +236,6 @@ impl fmt::Debug for Function {
     }
 }
 
-/// The length of the list that is the first argument.
 fn list_length(args: &[Value]) -> Option<Value> {
     Some((args[0].as_list()?.len() as i64).into())
 }

@@ -13,7 +13,7 @@ const ON_EDGE_DEGREES: f64 = 1e-9;
 const MAX_PIECE_DEGREES: f64 = 5.0;
 
 /// Iterations of the search for an edge's nearest point. They narrow it down to a few millimetres.
-const SEARCH_STEPS: usize = 40;
+const SEARCH_ITERATIONS: usize = 40;
 
 /// A latitude and a longitude, in degrees.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -123,11 +123,11 @@ fn whole_turns(degrees: f64) -> f64 {
 
 impl Edge {
     /// The point at this fraction of the edge's length.
-    fn at(self, share: f64) -> LatLon {
+    fn at(self, fraction: f64) -> LatLon {
         let Self(from, to) = self;
         LatLon {
-            lat: from.lat + share * (to.lat - from.lat),
-            lon: from.lon + share * (to.lon - from.lon),
+            lat: from.lat + fraction * (to.lat - from.lat),
+            lon: from.lon + fraction * (to.lon - from.lon),
         }
     }
 
@@ -163,12 +163,12 @@ impl Edge {
     /// there is no formula, and a golden-section search narrows it down.
     fn km_from(self, point: LatLon) -> f64 {
         const INVERSE_GOLDEN_RATIO: f64 = 0.618_033_988_749_895;
-        let km = |share| great_circle_km(point, self.at(share));
+        let km = |fraction| great_circle_km(point, self.at(fraction));
         // `near`, `far` and `best` are fractions of the edge. The minimum lies between `near` and
         // `far`. `best` is the best point so far, at `least` km, and is closer to `near`.
         let (mut near, mut far, mut best, mut least) =
             (1.0, 0.0, INVERSE_GOLDEN_RATIO, km(INVERSE_GOLDEN_RATIO));
-        for _ in 0..SEARCH_STEPS {
+        for _ in 0..SEARCH_ITERATIONS {
             let probe = far + INVERSE_GOLDEN_RATIO * (best - far);
             let distance = km(probe);
             if distance < least {
@@ -199,7 +199,7 @@ mod tests {
     }
 
     /// The polygon of these alternating latitudes and longitudes, if they are valid.
-    fn fence(numbers: &[f64]) -> Option<Polygon> {
+    fn polygon_of(numbers: &[f64]) -> Option<Polygon> {
         polygon(&numbers.iter().map(|&number| Value::from(number)).collect::<Vec<_>>().into())
     }
 
@@ -209,13 +209,13 @@ mod tests {
     fn assert_containment(numbers: &[f64], inside: &[(f64, f64)], outside: &[(f64, f64)]) {
         let reversed: Vec<_> = numbers.chunks(2).rev().flatten().copied().collect();
         for numbers in [numbers, &reversed, &[numbers, &numbers[..2]].concat()] {
-            let fence = fence(numbers).unwrap();
+            let area = polygon_of(numbers).unwrap();
             for &(lat, lon) in inside {
-                assert!(fence.contains(at(lat, lon)), "{lat},{lon} in {numbers:?}");
-                assert_eq!(fence.km_from(at(lat, lon)), 0.0);
+                assert!(area.contains(at(lat, lon)), "{lat},{lon} in {numbers:?}");
+                assert_eq!(area.km_from(at(lat, lon)), 0.0);
             }
             for &(lat, lon) in outside {
-                assert!(!fence.contains(at(lat, lon)), "{lat},{lon} outside {numbers:?}");
+                assert!(!area.contains(at(lat, lon)), "{lat},{lon} outside {numbers:?}");
             }
         }
     }
@@ -237,10 +237,10 @@ mod tests {
     fn malformed_positions_and_polygons_are_rejected() {
         for (lat, lon) in [(90.1, 0.0), (0.0, -360.1), (f64::NAN, 0.0), (0.0, f64::INFINITY)] {
             assert_eq!(coordinates(&lat.into(), &lon.into()), None);
-            assert!(fence(&[&SQUARE[..], &[lat, lon]].concat()).is_none());
+            assert!(polygon_of(&[&SQUARE[..], &[lat, lon]].concat()).is_none());
         }
         for numbers in [&[], &SQUARE[..4], &SQUARE[..7], &[0.0, 0.0, 1.0, 1.0, 0.0, 0.0]] {
-            assert!(fence(numbers).is_none(), "{numbers:?}");
+            assert!(polygon_of(numbers).is_none(), "{numbers:?}");
         }
         assert!(polygon(&Value::Null).is_none() && polygon(&vec![Value::Null; 6].into()).is_none());
     }
@@ -277,7 +277,7 @@ mod tests {
 
     #[test]
     fn the_distance_is_to_the_nearest_edge_or_corner() {
-        let km = |numbers: &[f64], lat, lon| fence(numbers).unwrap().km_from(at(lat, lon));
+        let km = |numbers: &[f64], lat, lon| polygon_of(numbers).unwrap().km_from(at(lat, lon));
         assert_km(km(&SQUARE, -1.0, 3.3), KM_PER_DEGREE);
         assert_km(km(&SQUARE, 10.00001, 7.1), 0.00001 * KM_PER_DEGREE);
         assert_km(km(&SQUARE, -3.0, -4.0), great_circle_km(at(-3.0, -4.0), at(0.0, 0.0)));

@@ -1,4 +1,4 @@
-//! Typed expressions. They read values by slot: a position in an event or a row.
+//! Typed expressions. They read values by slot.
 
 pub(crate) mod aggregate;
 pub(crate) mod function;
@@ -150,7 +150,7 @@ impl Op {
 }
 
 impl Expr {
-    /// Builds an expression, and folds it to a constant if its arguments are constants.
+    /// Builds an expression, folded to a constant if `op` is pure and all `args` are constant.
     pub fn new(op: Op, args: Vec<Self>, ty: Type) -> Self {
         let constants: Option<Vec<Value>> =
             args.iter().map(|arg| arg.as_const().cloned()).collect();

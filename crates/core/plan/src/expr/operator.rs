@@ -312,7 +312,6 @@ pub(super) fn concat(parts: &[Value]) -> Option<Value> {
     (bytes <= MAX_TEXT_BYTES).then(|| String::from_iter(parts.flatten()).as_str().into())
 }
 
-/// Equality in which null equals null.
 fn null_safe_equals(a: &Value, b: &Value) -> bool {
     Comparison::Equal.apply(a, b).unwrap_or(a.is_null() && b.is_null())
 }

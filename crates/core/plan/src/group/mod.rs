@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use portent_event::{EventType, Type};
 
-use self::route::{Flow, Route};
+use self::route::{Flow, Routing};
 use crate::program::Program;
 use crate::rule::Placement;
 
@@ -60,7 +60,7 @@ impl Program {
     pub fn groups(&self, key_field: Option<&str>) -> Vec<RuleGroup> {
         let flow = Flow::new(&self.rules);
         let mut groups: Vec<RuleGroup> = Vec::new();
-        for component in flow.components() {
+        for component in flow.connected_components() {
             let mut group = self.place(&component, &flow, key_field);
             if let Some(same) = groups.iter_mut().find(|known| known.name == group.name) {
                 if same.site.merge(&group.site) {
@@ -92,7 +92,7 @@ impl Program {
             Some(&*field.name) == key_field
                 && matches!(field.ty, Type::Text | Type::Int | Type::Long)
         };
-        let mut route = Route::find(component, flow, is_entity);
+        let mut route = Routing::find(component, flow, is_entity);
         route.iter_mut().for_each(|route| route.infer_stateless_choices(component, flow));
         let (slots, choices) = route.map(|route| (route.slots, route.choices)).unzip();
         let (name, site) = match slots {
@@ -109,14 +109,15 @@ impl Program {
         let is_shared =
             |rule: &&usize| matches!(self.rules[**rule].placement, Placement::Shared(_));
         let shared_rule = component.iter().find(is_shared).map(|rule| self.rule_name(*rule));
-        let rules =
-            component.iter().map(|&rule| (rule, self.reason(rule, &site, shared_rule, key_field)));
+        let rules = component
+            .iter()
+            .map(|&rule| (rule, self.explain_site(rule, &site, shared_rule, key_field)));
         RuleGroup { name, rules: rules.collect(), site, key_choices: choices.unwrap_or_default() }
     }
 
     /// Explains to the user why a rule runs at `site`. `shared_rule` names a rule that must run
     /// with it, and whose state cannot be divided.
-    fn reason(
+    fn explain_site(
         &self,
         rule: usize,
         site: &Site,

@@ -61,8 +61,8 @@ impl<'p> Flow<'p> {
         others.filter(move |(_, other)| is_peer(other)).map(|(number, _)| number)
     }
 
-    /// The connected components of the rules, linked by derived events, stores and `cleared_by`.
-    pub(super) fn components(&self) -> Vec<Vec<usize>> {
+    /// The sets of rules that are linked by derived events, stores and `cleared_by`.
+    pub(super) fn connected_components(&self) -> Vec<Vec<usize>> {
         let mut unplaced: BTreeSet<usize> = (0..self.rules.len()).collect();
         let mut links: BTreeSet<EventType> =
             self.writers.keys().filter(|ty| self.readers.contains_key(ty)).copied().collect();
@@ -90,7 +90,7 @@ impl<'p> Flow<'p> {
 
 /// How the events of a set of linked rules are routed to partitions.
 #[derive(Clone, Default)]
-pub(super) struct Route {
+pub(super) struct Routing {
     /// For each type whose events must go to the partition of their key, the slot that holds the
     /// key.
     pub(super) slots: BTreeMap<EventType, usize>,
@@ -98,7 +98,7 @@ pub(super) struct Route {
     pub(super) choices: BTreeMap<usize, usize>,
 }
 
-impl Route {
+impl Routing {
     /// Finds a consistent key choice for every stateful rule, trying preferred slots first. `None`
     /// if the component cannot be divided.
     pub(super) fn find(

@@ -37,8 +37,8 @@ fn filled<'c>(cells: &'c [Cell<'_>]) -> impl Iterator<Item = &'c str> + Clone {
 
 /// Whether the row is an InfluxDB annotation, or a separator such as `-----+-----`.
 pub(super) fn is_decoration(cells: &[Cell<'_>]) -> bool {
-    let is_rule = |text: &str| text.len() > 3 && text.chars().all(|c| "-=+: ".contains(c));
-    ANNOTATIONS.contains(&&*cells[0].text) || filled(cells).all(is_rule)
+    let is_separator = |text: &str| text.len() > 3 && text.chars().all(|c| "-=+: ".contains(c));
+    ANNOTATIONS.contains(&&*cells[0].text) || filled(cells).all(is_separator)
 }
 
 /// Whether at least half of a row's cells, and at least two, are among the header's names.

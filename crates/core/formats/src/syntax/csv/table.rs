@@ -23,14 +23,14 @@ pub(crate) struct CsvParser {
     /// The first word of each title row above the first header. Concatenated files repeat their
     /// titles.
     titles: Vec<String>,
-    previous_row: RowKind,
+    previous_row: CsvRowKind,
     /// Whether a row with a time has been seen under the current header.
     has_dated_rows: bool,
 }
 
 /// The kind of a row that was not skipped.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum RowKind {
+enum CsvRowKind {
     #[default]
     Header,
     Units,
@@ -55,7 +55,7 @@ impl CsvParser {
         Ok(Self { titles, ..table })
     }
 
-    /// Parses the next row into `cells`, and advances `lines` unless it is [`Row::Unfinished`].
+    /// Parses the next row into `cells`, and advances `lines` unless the row is unfinished.
     #[inline(never)]
     pub(crate) fn next_row<'a>(
         &mut self,
@@ -79,7 +79,7 @@ impl CsvParser {
                     return Ok(row);
                 }
                 if self.fit_to_header(start.rest, cells) {
-                    self.previous_row = RowKind::Data;
+                    self.previous_row = CsvRowKind::Data;
                     return Ok(Row::Cells(&mut self.layout));
                 }
                 let (expected, found) = (self.layout.names.len(), cells.len());
@@ -115,11 +115,11 @@ impl CsvParser {
     fn is_clearly_data(&self, cells: &[Cell<'_>]) -> bool {
         let time = cells.get(self.layout.time.main);
         time.is_some_and(|cell| cell.text.starts_with(|c: char| c.is_ascii_digit()))
-            && self.previous_row == RowKind::Data
+            && self.previous_row == CsvRowKind::Data
     }
 
-    /// Classifies a row that may not be data, and returns `None` if it is data after all. `start`
-    /// is at the row, and `lines` is after it.
+    /// Classifies a row that may not be data, and applies it if it is a header or a row of units.
+    /// Returns `None` if it is data after all. `start` is at the row, and `lines` is after it.
     fn classify_non_data<'a>(
         &mut self,
         start: Lines<'a>,
@@ -141,7 +141,7 @@ impl CsvParser {
             return Ok(Some(Row::Skipped));
         }
         if other_rows::is_header_again(cells, names) {
-            self.previous_row = RowKind::Header;
+            self.previous_row = CsvRowKind::Header;
             return Ok(Some(Row::Header));
         }
         // In a device's message, rows may lack a time. So a row without one may be data, unless
@@ -151,28 +151,30 @@ impl CsvParser {
             && !self.has_dated_rows
             && cells.len() >= names.len();
         let has_only_words = other_rows::has_only_words(cells.iter().map(|cell| cell.text.trim()));
-        let follows_units = self.previous_row == RowKind::Units && *has_time;
+        let follows_units = self.previous_row == CsvRowKind::Units && *has_time;
         let is_units = || follows_units || other_rows::is_units(cells, could_be_data);
         let is_next_header = names::are_alike(time_text, &names[time.main]);
-        if has_only_words && self.previous_row != RowKind::Data && !is_next_header && is_units() {
+        if has_only_words && self.previous_row != CsvRowKind::Data && !is_next_header && is_units()
+        {
             self.layout.time.notation.learn(time_text);
-            if self.previous_row == RowKind::Header {
+            if self.previous_row == CsvRowKind::Header {
                 self.layout.learn_units(cells);
             }
-            self.previous_row = RowKind::Units;
+            self.previous_row = CsvRowKind::Units;
             return Ok(Some(Row::Units));
         }
         if !has_time && has_only_words && other_rows::shares_names(cells, names) {
             let names = cells.iter().map(|cell| cell.text.to_string()).collect();
             self.layout = resolver.header_layout(names).map_err(Fault::bad_line)?;
-            self.previous_row = RowKind::Header;
+            self.previous_row = CsvRowKind::Header;
             return Ok(Some(Row::Header));
         }
         if *has_time && self.try_switch_header(start, lines, resolver)? {
             return Ok(Some(Row::Header));
         }
         let is_title = other_rows::is_title_again(cells, &self.titles, self.layout.names.len());
-        let is_total = self.previous_row == RowKind::Data && other_rows::is_total(cells, at_time);
+        let is_total =
+            self.previous_row == CsvRowKind::Data && other_rows::is_total(cells, at_time);
         let is_skippable = is_title || is_total || other_rows::is_remark(cells);
         Ok((is_skippable && !could_be_data).then_some(Row::Skipped))
     }
@@ -195,8 +197,8 @@ impl CsvParser {
         Ok(true)
     }
 
-    /// Pads or trims `cells` to one for each column. Returns false if the row does not fit the
-    /// header.
+    /// Pads or trims `cells` to one for each column, and drops any row name. Returns false if the
+    /// row does not fit the header.
     fn fit_to_header(&mut self, row: &str, cells: &mut Vec<Cell<'_>>) -> bool {
         let width = self.layout.names.len();
         let time = self.layout.time.main;

@@ -118,8 +118,8 @@ impl ParquetFile {
 
     /// Updates the input's progress counter, given that `rows` rows have been read.
     pub(super) fn note_progress(&self, rows: u64) {
-        let share = rows as f64 / self.metadata.file_metadata().num_rows().max(1) as f64;
-        self.progress.fetch_max((share.min(1.0) * self.storage.len() as f64) as u64, Relaxed);
+        let fraction = rows as f64 / self.metadata.file_metadata().num_rows().max(1) as f64;
+        self.progress.fetch_max((fraction.min(1.0) * self.storage.len() as f64) as u64, Relaxed);
     }
 
     /// Opens one stored column of a row group. `page_bytes` is the sum of the largest page sizes of
@@ -159,7 +159,7 @@ fn varint(bytes: &mut &[u8]) -> Option<u64> {
 /// Consumes the next Thrift field, and returns its zigzag-encoded value without the sign bit.
 /// `None` unless the field is an `i32`.
 fn next_i32(bytes: &mut &[u8]) -> Option<u64> {
-    bytes.split_off_first().filter(|mark| **mark == NEXT_I32)?;
+    bytes.split_off_first().filter(|header| **header == NEXT_I32)?;
     varint(bytes).map(|zigzag| zigzag >> 1)
 }
 
@@ -183,8 +183,8 @@ struct PageSizes {
 }
 
 impl PageSizes {
-    /// Fails if the page with this header would take the total over [`MAX_PAGE_BYTES`]. A page
-    /// header starts with the type, the uncompressed size and the compressed size.
+    /// Counts the page with this header, and fails if that takes the total over [`MAX_PAGE_BYTES`].
+    /// A page header starts with the type, the uncompressed size and the compressed size.
     fn check_header(&self, mut header: &[u8]) -> io::Result<()> {
         let fields = [(); 3].map(|()| next_i32(&mut header));
         let [Some(_), Some(unpacked), Some(packed)] = fields else {

@@ -38,7 +38,6 @@ enum FrameProducer {
 }
 
 impl ParquetFile {
-    /// The names of the columns.
     pub(crate) fn names(&self) -> Vec<String> {
         self.columns.iter().map(|column| column.name.clone()).collect()
     }

@@ -89,7 +89,6 @@ struct Walk<'a> {
     leaves: usize,
 }
 
-/// Flattens the schema into columns.
 pub(super) fn columns(schema: &SchemaDescriptor) -> Result<Vec<Column>, ReadError> {
     let mut walk = Walk { schema, columns: Vec::new(), leaves: 0 };
     let mut members = schema.root_schema().get_fields().iter();
