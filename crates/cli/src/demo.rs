@@ -88,7 +88,7 @@ impl portent_console::Incidents for DemoFleet {
 }
 
 /// The number of matches and the number of alarms, by rule.
-type Counts = BTreeMap<String, [u64; 2]>;
+type CountsByRule = BTreeMap<String, [u64; 2]>;
 
 pub(crate) async fn demo(args: &DemoArgs) -> anyhow::Result<()> {
     let stop = shutdown_signal()?;
@@ -141,7 +141,7 @@ pub(crate) async fn demo(args: &DemoArgs) -> anyhow::Result<()> {
         until.as_deref().unwrap_or("until Ctrl-C"),
     );
     let driver = run_fleet(ingest, trucks, args.speed, args.duration.unwrap_or(Duration::MAX));
-    let mut counts = Counts::new();
+    let mut counts = CountsByRule::new();
     tokio::select! {
         shown = apply_and_watch(address.into(), driver, &mut counts) => shown?,
         Some(ending) = services.join_next() => {
@@ -162,7 +162,7 @@ pub(crate) async fn demo(args: &DemoArgs) -> anyhow::Result<()> {
 async fn apply_and_watch(
     server: Server,
     driver: impl Future<Output = anyhow::Result<()>> + Send + 'static,
-    counts: &mut Counts,
+    counts: &mut CountsByRule,
 ) -> anyhow::Result<()> {
     let mut console = server.connect().await?;
     let request = ApplyCatalogRequest { source: CATALOG.to_owned(), ..Default::default() };

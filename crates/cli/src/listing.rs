@@ -34,8 +34,8 @@ pub(crate) struct Paging {
 }
 
 impl Paging {
-    /// Requests pages until the limit or the end, and returns how many items there were. `show`
-    /// fetches and prints one page, and returns the number of its items and the next page's token.
+    /// Requests pages until the end, or until the limit, where it prints how to go on. Returns the
+    /// item count. `show` fetches and prints a page, and returns its count and the next token.
     pub(crate) async fn for_each_page(
         &self,
         mut show: impl AsyncFnMut(Page) -> anyhow::Result<(usize, String)>,

@@ -131,9 +131,9 @@ pub(crate) async fn models(ModelsArgs { action, server }: ModelsArgs) -> anyhow:
             write_models(&file, models)
         }
         Action::Import { set, file } => {
-            for (rule, knowledge) in read_models(&file)? {
+            for (rule, model) in read_models(&file)? {
                 let shown = printable(&rule);
-                let request = ImportModelRequest { rule_set: set.clone(), rule, knowledge };
+                let request = ImportModelRequest { rule_set: set.clone(), rule, knowledge: model };
                 server.answer(client.import_model(request).await)?;
                 eprintln!("imported the model of `{shown}`");
             }

@@ -65,8 +65,8 @@ pub(crate) struct RunArgs {
     scorecards: bool,
 
     /// The kind of model that estimates the probabilities
-    #[arg(long, value_enum, default_value_t = Model::Learned, help_heading = "Forecasts")]
-    model: Model,
+    #[arg(long, value_enum, default_value_t = ModelKind::Learned, help_heading = "Forecasts")]
+    model: ModelKind,
 
     /// With 2 or more threads, input is read in parallel with the rules [default: the core count]
     #[arg(long, value_name = "N")]
@@ -75,7 +75,7 @@ pub(crate) struct RunArgs {
 
 // The values of `--model`: how the forecaster learns probabilities.
 #[derive(Clone, Copy, ValueEnum)]
-enum Model {
+enum ModelKind {
     /// Learn from an attempt's remaining time, its events' fields and the trends of values
     Learned,
     /// Use the fraction of earlier attempts in the same state that went on to fire
@@ -91,8 +91,8 @@ impl RunArgs {
     fn forecast_options(&self) -> Option<portent_forecast::Options> {
         let mut options = portent_forecast::Options::default();
         options.method = match self.model {
-            Model::Learned => portent_forecast::Method::Learned,
-            Model::Paper => portent_forecast::Method::Paper,
+            ModelKind::Learned => portent_forecast::Method::Learned,
+            ModelKind::Paper => portent_forecast::Method::Paper,
         };
         options.precision = self.precision;
         options.min_probability = self.min_probability;

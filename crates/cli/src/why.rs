@@ -123,11 +123,11 @@ fn print_answer(args: &WhyArgs, answer: &AskWhyResponse) -> anyhow::Result<()> {
         Format::Jsonl => write_json(out, &to_json(args, answer, account))?,
     }
     if let Some(from_ms) = answer.history_from_ms {
-        let (label, effect) = match answer.incomplete {
+        let (prefix, effect) = match answer.incomplete {
             true => ("warning", "the rule looks further back, so it may have judged otherwise"),
             false => ("note", "the counts start there"),
         };
-        eprintln!("{label}: the history kept begins at {}; {effect}", timestamp_ms(from_ms));
+        eprintln!("{prefix}: the history kept begins at {}; {effect}", timestamp_ms(from_ms));
     }
     if answer.late_events > 0 {
         let events = counted(answer.late_events, "event");
@@ -236,11 +236,11 @@ fn to_json(args: &WhyArgs, answer: &AskWhyResponse, account: &Account) -> Json {
         let kind = if cancelled { "cancelled" } else { "late" };
         json!({ "kind": kind, "time": row.time_ms, "fields": Fields::Named(&row.fields) })
     });
-    let is_live = !answer.rule_set.is_empty();
+    let is_from_services = !answer.rule_set.is_empty();
     json!({
         "rule": args.rule,
-        "set": is_live.then_some(&answer.rule_set),
-        "version": is_live.then_some(answer.rule_set_version),
+        "set": is_from_services.then_some(&answer.rule_set),
+        "version": is_from_services.then_some(answer.rule_set_version),
         "entity": args.entity,
         "time": account.time_ms,
         "events": account.events,

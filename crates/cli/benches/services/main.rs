@@ -143,7 +143,7 @@ fn measure_latency(webhook: &Webhook, started_ms: i64) {
     thread::sleep(Duration::from_secs(1));
     for from_second in [0, 10] {
         let latencies = latencies_ms(webhook, started_ms + 1_000 * from_second);
-        let at = |share: f64| latencies[((latencies.len() - 1) as f64 * share) as usize];
+        let at = |quantile: f64| latencies[((latencies.len() - 1) as f64 * quantile) as usize];
         let (count, [p50, p99, longest]) = (latencies.len(), [0.5, 0.99, 1.0].map(at));
         println!(
             "{count} alarms from second {from_second} on, from reading to webhook: \

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use portent_epl::Options;
 use portent_plan::{Placement, PredictionRole, Program, Rule, Site};
 
-use self::state::state;
+use self::state::describe_state;
 use crate::report::printable;
 use crate::rules;
 
@@ -63,14 +63,14 @@ pub(crate) fn explain(args: &ExplainArgs) -> anyhow::Result<()> {
             _ => {}
         }
         writeln!(out, "{}", printable(&rule.name))?;
-        for (label, text) in [
+        for (heading, text) in [
             ("placement", site),
             ("because", why),
             ("reads", describe_inputs(&program, rule)),
-            ("state", state(&program, rule)),
+            ("state", describe_state(&program, rule)),
             ("gives", describe_outputs(&program, rule)),
         ] {
-            writeln!(out, "  {label:<10} {}", printable(&text))?;
+            writeln!(out, "  {heading:<10} {}", printable(&text))?;
         }
         if args.plan {
             plans::write(&program, number, &mut out)?;

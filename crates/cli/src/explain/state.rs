@@ -9,7 +9,7 @@ use super::join_or_nothing;
 use crate::report::{counted, period};
 
 /// Describes all that a rule remembers, and for which key or context partition.
-pub(super) fn state(program: &Program, rule: &Rule) -> String {
+pub(super) fn describe_state(program: &Program, rule: &Rule) -> String {
     let windowing = &rule.windowing;
     let mut parts = Vec::from_iter(describe_matching(&rule.matching));
     match rule.stores.own.as_ref().map(|store| &store.kind) {

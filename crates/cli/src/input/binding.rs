@@ -43,8 +43,8 @@ impl Binding {
         Self { enricher, binder, observations, batch, unknown_sensors, reporter }
     }
 
-    /// Converts a batch of readings to events. A reading that does not fit its schema is reported
-    /// on standard error, and only advances the clock.
+    /// Converts a batch of readings to events, and reports faults on standard error. A reading that
+    /// does not fit its schema only advances the clock, and a bad value becomes null.
     pub(super) fn bind(&mut self, readings: &Readings) -> &Batch {
         let Self { enricher, binder, observations, batch, unknown_sensors, reporter } = self;
         observations.clear();
@@ -70,7 +70,7 @@ impl Binding {
 
     /// Returns `read`, the summary of reading the input, extended with the faults and statistics of
     /// converting it to events.
-    pub(super) fn add_to(self, read: InputSummary) -> InputSummary {
+    pub(super) fn extend_summary(self, read: InputSummary) -> InputSummary {
         InputSummary {
             skipped_lines: read.skipped_lines + self.reporter.skipped_lines,
             stats: self.binder.stats().clone(),

@@ -109,9 +109,9 @@ impl InputArgs {
                 self.key_field.is_some() || self.is_mapped() || catalog.entity_count() == 0,
                 "the catalog lists entities; name the field that holds them with --key-field"
             );
-            let mut binding = Binding::new(catalog, schemas, FaultReporter::new(self.name()));
-            let read = self.stream_readings(threads, |it| on_batch(binding.bind(it)))?;
-            binding.add_to(read)
+            let mut converter = Binding::new(catalog, schemas, FaultReporter::new(self.name()));
+            let read = self.stream_readings(threads, |it| on_batch(converter.bind(it)))?;
+            converter.extend_summary(read)
         } else {
             let read = |input| EventReader::new(input, schemas, &self.options_for(threads));
             let (reader, summary) = self.read_all(read, threads, on_batch)?;

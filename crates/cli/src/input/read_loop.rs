@@ -143,7 +143,7 @@ impl<R: BatchReader> ReadLoop<R> {
 }
 
 impl<B> ReadOutput<B> {
-    /// Passes the remarks and the bad lines to `reporter`, which prints them.
+    /// Prints the remarks, and passes the bad lines to `reporter`, which counts and prints them.
     pub(super) fn report(&self, reporter: &mut FaultReporter) {
         for (line, remark) in &self.remarks {
             eprintln!("{}: {remark}", reporter.place(*line));

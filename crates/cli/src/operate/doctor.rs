@@ -36,18 +36,18 @@ struct Checklist {
     failures: u64,
 }
 
-fn print_line(verdict: &str, check: &str, text: &str) {
-    anstream::println!("{verdict:<8}{check}: {}", printable(text));
+fn print_line(status: &str, check: &str, text: &str) {
+    anstream::println!("{status:<8}{check}: {}", printable(text));
 }
 
 impl Checklist {
     /// Prints a check's outcome. Returns whether the check passed.
     fn record(&mut self, check: &str, outcome: anyhow::Result<String>) -> bool {
-        let (verdict, text) = match &outcome {
+        let (status, text) = match &outcome {
             Ok(text) => ("ok", text.clone()),
             Err(error) => ("FAILED", format!("{error:#}")),
         };
-        print_line(verdict, check, &text);
+        print_line(status, check, &text);
         self.failures += u64::from(outcome.is_err());
         outcome.is_ok()
     }
@@ -162,9 +162,9 @@ async fn check_streams(bus: &JetStream) -> anyhow::Result<String> {
         let Some(copies) = bus.replica_count(stream.name).await? else { continue };
         least_copies = Some(copies.min(least_copies.unwrap_or(copies)));
         let usage = bus.usage(stream.name).await?;
-        let share = usage.fill();
-        if stream.is_full_at(share) {
-            full.push(format!("`{}` is {:.0}% full", stream.name, 100.0 * share));
+        let fill = usage.fill();
+        if stream.is_full_at(fill) {
+            full.push(format!("`{}` is {:.0}% full", stream.name, 100.0 * fill));
         }
     }
     ensure!(full.is_empty(), "{}; `portent status` may say why", full.join(", "));

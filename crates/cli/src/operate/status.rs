@@ -81,9 +81,9 @@ pub(crate) async fn status(StatusArgs { format, server }: &StatusArgs) -> anyhow
             .write(&mut out, rows)?;
         timeliness.iter().try_for_each(|timeliness| timeliness::write(&mut out, timeliness))?;
         writeln!(out, "{}", if diagnoses.is_empty() { "\nNothing is behind." } else { "" })?;
-        for (label, all) in [("", &diagnoses), ("note: ", &notes)] {
+        for (prefix, all) in [("", &diagnoses), ("note: ", &notes)] {
             for Diagnosis { component, text, .. } in all {
-                writeln!(out, "{}", printable(&format!("{label}{component} {text}.")))?;
+                writeln!(out, "{}", printable(&format!("{prefix}{component} {text}.")))?;
             }
         }
     }

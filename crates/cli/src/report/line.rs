@@ -61,12 +61,12 @@ pub(crate) struct Forecast<'a> {
     pub(super) fields: Fields<'a>,
     /// The pattern steps that the attempt still needs.
     pub(super) missing: &'a [String],
-    source: ForecastSource<'a>,
+    producer: Producer<'a>,
 }
 
 /// Where a forecast came from.
 #[derive(Clone, Copy)]
-enum ForecastSource<'a> {
+enum Producer<'a> {
     /// This process's forecaster: its estimate, and the rule's output columns.
     Model(&'a Estimate, &'a [Field]),
     /// The services, through the console.
@@ -76,24 +76,22 @@ enum ForecastSource<'a> {
 impl<'a> Forecast<'a> {
     /// The names of the fields that are estimates.
     pub(super) fn estimated(&self) -> Vec<&'a str> {
-        match self.source {
-            ForecastSource::Model(estimate, columns) => {
+        match self.producer {
+            Producer::Model(estimate, columns) => {
                 estimate.estimated_among(columns).map(|column| &*column.name).collect()
             }
-            ForecastSource::Console(forecast) => {
-                forecast.estimated.iter().map(|name| &**name).collect()
-            }
+            Producer::Console(forecast) => forecast.estimated.iter().map(|name| &**name).collect(),
         }
     }
 
     /// The factors behind the forecast's probability.
-    pub(super) fn reasons(&self) -> Vec<Reason<'a>> {
-        match self.source {
-            ForecastSource::Model(Estimate { reasons, .. }, _) => {
-                reasons.iter().map(|it| Reason { name: &it.name, effect: it.effect }).collect()
+    pub(super) fn reasons(&self) -> Vec<Factor<'a>> {
+        match self.producer {
+            Producer::Model(Estimate { reasons, .. }, _) => {
+                reasons.iter().map(|it| Factor { name: &it.name, effect: it.effect }).collect()
             }
-            ForecastSource::Console(forecasts::Forecast { reasons, .. }) => {
-                reasons.iter().map(|it| Reason { name: &it.name, effect: it.effect }).collect()
+            Producer::Console(forecasts::Forecast { reasons, .. }) => {
+                reasons.iter().map(|it| Factor { name: &it.name, effect: it.effect }).collect()
             }
         }
     }
@@ -101,7 +99,7 @@ impl<'a> Forecast<'a> {
 
 /// One factor behind a forecast, and how much it moves the probability.
 #[derive(serde::Serialize)]
-pub(super) struct Reason<'a> {
+pub(super) struct Factor<'a> {
     pub(super) name: &'a str,
     /// The change in probability that this factor causes. Negative if it lowers it.
     pub(super) effect: f64,
@@ -148,7 +146,7 @@ impl<'a> Line<'a> {
         Self { rule, time, body, is_shadow: false, is_late: false, origin: None }
     }
 
-    /// The line for a row from the engine. `kind` is [`Body::Match`] or [`Body::Retraction`].
+    /// The line for an engine row. `kind` is [`LineBody::Match`] or [`LineBody::Retraction`].
     pub(crate) fn of_row(
         program: &'a Program,
         row: Row<'a>,
@@ -176,7 +174,7 @@ impl<'a> Line<'a> {
                 latest: estimate.latest,
                 fields: Fields::Row(columns, &estimate.values),
                 missing: &estimate.missing,
-                source: ForecastSource::Model(estimate, columns),
+                producer: Producer::Model(estimate, columns),
             }),
             AttemptUpdate::Outcome { fired } => Body::Outcome { attempt, fired },
             AttemptUpdate::Withdrawal(reason) => Body::Withdrawal { attempt, reason },
@@ -223,7 +221,7 @@ impl<'a> Line<'a> {
                 expected: Timestamp::from_millis(forecast.expected_ms),
                 fields: Fields::Named(&forecast.fields),
                 missing: &forecast.missing,
-                source: ForecastSource::Console(forecast),
+                producer: Producer::Console(forecast),
             }),
             report::Kind::Outcome(outcome) => Body::Outcome { attempt, fired: outcome.fired },
             report::Kind::Withdrawal(withdrawal) => {

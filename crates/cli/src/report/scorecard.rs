@@ -10,8 +10,8 @@ use super::columns::aligned;
 use super::text::{period, printable};
 
 /// Formats a ratio with three decimals, or as `-` if there is none.
-fn format_ratio(share: Option<f64>) -> String {
-    share.map_or_else(|| "-".to_owned(), |share| format!("{share:.3}"))
+fn format_ratio(ratio: Option<f64>) -> String {
+    ratio.map_or_else(|| "-".to_owned(), |ratio| format!("{ratio:.3}"))
 }
 
 pub(crate) fn write_scorecard(out: &mut impl Write, card: &Scorecard) -> io::Result<()> {
@@ -32,7 +32,7 @@ pub(crate) fn write_scorecard(out: &mut impl Write, card: &Scorecard) -> io::Res
         ("calibration error", format_ratio(card.calibration_error)),
         ("interval coverage", format_ratio(card.coverage)),
     ]
-    .map(|(label, figure)| vec![label.to_owned(), figure]);
+    .map(|(heading, figure)| vec![heading.to_owned(), figure]);
     write!(out, "\n{}", aligned(&figures))?;
 
     let bins = card.calibration.iter().zip(0..).filter(|(bin, _)| bin.forecasts > 0);

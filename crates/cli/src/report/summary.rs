@@ -11,7 +11,7 @@ use super::text::{counted, period, printable, timestamp};
 use crate::pipeline::Pipeline;
 
 /// If there are more rules than this, the summary leaves out those with no match and no attempt.
-const MAX_IDLE_RULES_SHOWN: usize = 30;
+const MAX_RULES_IN_FULL_LIST: usize = 30;
 
 const SCORE_HEADINGS: [&str; 6] =
     ["attempts", "threshold", "precision", "recall", "anticipation", "Brier"];
@@ -28,7 +28,7 @@ impl fmt::Display for Summary<'_> {
         let scorecard = |rule| forecaster.as_ref()?.scorecard(rule);
         let mut rules: Vec<usize> = program.reporting_rules().collect();
         let total = rules.len();
-        if total > MAX_IDLE_RULES_SHOWN {
+        if total > MAX_RULES_IN_FULL_LIST {
             rules.retain(|&rule| {
                 matches[rule] > 0 || scorecard(rule).is_some_and(|score| score.attempts > 0)
             });
@@ -84,8 +84,8 @@ fn score_cells(score: &Scorecard) -> [String; 6] {
     [
         score.attempts.to_string(),
         score.threshold.to_string(),
-        or_dash(score.precision().map(|share| format!("{share:.2}"))),
-        or_dash(score.recall().map(|share| format!("{share:.2}"))),
+        or_dash(score.precision().map(|ratio| format!("{ratio:.2}"))),
+        or_dash(score.recall().map(|ratio| format!("{ratio:.2}"))),
         or_dash(score.anticipation().map(period)),
         or_dash(score.brier_score().map(|score| format!("{score:.4}"))),
     ]

@@ -54,15 +54,15 @@ impl ResultTable {
             | Body::CancelledRetraction(fields) => fields.to_pairs(),
             Body::Forecast(forecast) => format!(
                 "{} {:.0}% likely{}  {}",
-                attempt_tag(forecast.attempt),
+                short_id(forecast.attempt),
                 100.0 * forecast.probability,
                 time_range(&line, &forecast),
                 forecast_details(&forecast)
             ),
             Body::Outcome { attempt, fired } => {
-                format!("{} {}", attempt_tag(attempt), if fired { "fired" } else { "did not fire" })
+                format!("{} {}", short_id(attempt), if fired { "fired" } else { "did not fire" })
             }
-            Body::Withdrawal { attempt, reason } => format!("{} {reason}", attempt_tag(attempt)),
+            Body::Withdrawal { attempt, reason } => format!("{} {reason}", short_id(attempt)),
             Body::Alarm(alarm) => describe_alarm(alarm),
         };
         if line.is_late {
@@ -108,8 +108,8 @@ fn describe_alarm(alarm: &Alarm) -> String {
     format!("#{} {}{about}, level {}: {rest}", alarm.id, alarm.change_name(), alarm.level)
 }
 
-/// A short label for an attempt: `#` and the first six of its id's sixteen hex digits.
-fn attempt_tag(attempt: u64) -> String {
+/// `#` and the first six of an attempt id's sixteen hex digits.
+fn short_id(attempt: u64) -> String {
     format!("#{:06x}", attempt >> 40)
 }
 

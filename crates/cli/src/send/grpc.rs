@@ -17,11 +17,11 @@ pub(super) struct Grpc {
     endpoint: Endpoint,
     bearer: Bearer,
     /// The open streaming call, if there is one.
-    call: Option<Call>,
+    call: Option<OpenCall>,
 }
 
 /// The two directions of an open streaming call.
-struct Call {
+struct OpenCall {
     requests: mpsc::UnboundedSender<SendRequest>,
     responses: BoxStream<'static, Result<SendResponse, Status>>,
 }
@@ -32,14 +32,14 @@ impl Grpc {
     }
 
     /// The open call. Starts one if there is none.
-    fn call(&mut self) -> &mut Call {
+    fn call(&mut self) -> &mut OpenCall {
         self.call.get_or_insert_with(|| {
             let channel = self.endpoint.connect_lazy();
             let mut client = IngestServiceClient::with_interceptor(channel, self.bearer.clone());
             let (requests, mut queued) = mpsc::unbounded_channel();
             let queued = stream::poll_fn(move |context| queued.poll_recv(context));
             let responses = async move { client.send(queued).await.map(Response::into_inner) };
-            Call { requests, responses: responses.try_flatten_stream().boxed() }
+            OpenCall { requests, responses: responses.try_flatten_stream().boxed() }
         })
     }
 }

@@ -15,7 +15,7 @@ use crate::report::ObjectFormat;
 #[derive(clap::Args)]
 pub(crate) struct BacktestArgs {
     #[command(flatten)]
-    history: RecordingArgs,
+    recording: RecordingArgs,
 
     /// A rule file with another version of the rules to compare with; --set does not apply to it
     #[arg(long, value_name = "FILE")]
@@ -43,12 +43,12 @@ struct JsonOutput<'a> {
     #[serde(flatten)]
     scores: &'a Scores,
     #[serde(flatten)]
-    comparison: Option<Comparison<'a>>,
+    comparison: Option<VersionComparison<'a>>,
 }
 
 /// How the rules compare with the other version that `--against` names.
 #[derive(serde::Serialize)]
-struct Comparison<'a> {
+struct VersionComparison<'a> {
     /// The other version's scores.
     against: &'a Scores,
     /// The labels that only these rules find.
@@ -58,7 +58,7 @@ struct Comparison<'a> {
 }
 
 pub(crate) fn backtest(
-    BacktestArgs { history: args, against, delivered }: &BacktestArgs,
+    BacktestArgs { recording: args, against, delivered }: &BacktestArgs,
 ) -> anyhow::Result<()> {
     if against.is_some() && args.input.events == Path::new("-") {
         eprintln!("error: --against reads the events twice, so they must be in a file");
@@ -79,7 +79,7 @@ pub(crate) fn backtest(
     };
     let scores @ Scores { backtest, .. } = &score(&args.rules, &args.settings)?;
     let other = against.as_deref().map(|path| score(path, &[])).transpose()?;
-    let comparison = other.as_ref().map(|against| Comparison {
+    let comparison = other.as_ref().map(|against| VersionComparison {
         against,
         gained: found_only_by(backtest, &against.backtest),
         lost: found_only_by(&against.backtest, backtest),
@@ -96,7 +96,7 @@ pub(crate) fn backtest(
         let delivered =
             versions.iter().filter_map(|(name, it)| Some((name, it.delivered.as_ref()?)));
         write_delivered(out, delivered)?;
-        if let Some(Comparison { gained, lost, .. }) = comparison {
+        if let Some(VersionComparison { gained, lost, .. }) = comparison {
             write_episodes(out, "Found, and missed by the other version", gained)?;
             write_episodes(out, "Missed, and found by the other version", lost)?;
         }

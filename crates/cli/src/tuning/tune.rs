@@ -20,7 +20,7 @@ use crate::report::ObjectFormat;
 #[derive(clap::Args)]
 pub(crate) struct TuneArgs {
     #[command(flatten)]
-    history: RecordingArgs,
+    recording: RecordingArgs,
 
     /// A file of events to test the result on [default: the latest part of --events is held out]
     #[arg(long, value_name = "FILE", requires = "test_labels")]
@@ -112,13 +112,13 @@ impl SearchArgs {
 }
 
 pub(crate) fn tune(args: &TuneArgs) -> anyhow::Result<()> {
-    let history = &args.history;
-    let rules = history.load_rules(&history.rules, &history.settings)?;
-    let train = history.load(&rules, &history.input.events, &history.labels)?;
+    let recording = &args.recording;
+    let rules = recording.load_rules(&recording.rules, &recording.settings)?;
+    let train = recording.load(&rules, &recording.input.events, &recording.labels)?;
     let test = args.test_events.as_ref().zip(args.test_labels.as_ref());
-    let test = test.map(|(events, labels)| history.load(&rules, events, labels)).transpose()?;
+    let test = test.map(|(events, labels)| recording.load(&rules, events, labels)).transpose()?;
     let mut options = args.search.options();
-    options.scoring = history.scoring.scoring();
+    options.scoring = recording.scoring.scoring();
     options.threads =
         args.threads.or(thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get);
 
@@ -134,7 +134,7 @@ pub(crate) fn tune(args: &TuneArgs) -> anyhow::Result<()> {
 
     // Print before writing the files, and report a printing error only afterwards, so that a
     // failure of either does not prevent the other.
-    let printed = match history.format {
+    let printed = match recording.format {
         ObjectFormat::Table => write_tuning(&mut io::stdout().lock(), &tuning).map_err(Into::into),
         ObjectFormat::Json => write_json(&tuning),
     };
@@ -144,7 +144,7 @@ pub(crate) fn tune(args: &TuneArgs) -> anyhow::Result<()> {
         eprintln!("wrote {}", path.display());
     }
     printed?;
-    if args.out.is_none() && history.format == ObjectFormat::Table {
+    if args.out.is_none() && recording.format == ObjectFormat::Table {
         eprintln!("to keep these values, add --out FILE; for charts, add --report FILE");
     }
     report_warnings(&tuning.warnings, train.faults + test.map_or(0, |test| test.faults))

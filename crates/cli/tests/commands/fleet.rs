@@ -48,19 +48,19 @@ fn the_fleets_rules_find_every_labelled_incident_and_no_other() {
         ("weak_battery", "weak-battery"),
         ("overheating", "overheating"),
     ] {
-        let alarms = matches_of(&done, rule);
+        let matches = matches_of(&done, rule);
         let incidents = || labels.iter().filter(|label| label.kind == kind);
         let explains = |label: &LabelRow, (vehicle, time): &(String, i64)| {
             label.vehicle == *vehicle
                 && (label.start..=label.end + MAX_MATCH_DELAY_MS).contains(time)
         };
-        assert!(!alarms.is_empty(), "{rule} never matched");
-        for alarm in &alarms {
-            assert!(incidents().any(|label| explains(label, alarm)), "false {rule}: {alarm:?}");
+        assert!(!matches.is_empty(), "{rule} never matched");
+        for matched in &matches {
+            assert!(incidents().any(|label| explains(label, matched)), "false {rule}: {matched:?}");
         }
         // An incident that the end of the run cuts short may not have been detected yet.
         for label in incidents().filter(|label| label.end < labels[0].start + DURATION_MS - 5_000) {
-            let found = alarms.iter().any(|alarm| explains(label, alarm));
+            let found = matches.iter().any(|matched| explains(label, matched));
             assert!(found, "missed {kind} on {} at {}", label.vehicle, label.start);
         }
     }

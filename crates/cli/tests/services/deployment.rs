@@ -9,10 +9,11 @@ use crate::harness::{
     Installation, Service, command, error_of, json_lines, portent, terminate, wait_until,
 };
 
+/// The components that a deployment starts by itself: all but the optimizer.
 pub(crate) const COMPONENTS: [&str; 6] =
     ["ingest", "semantic", "matcher", "predictor", "alarm-sink", "console"];
 
-/// An installation with each component running as its own process.
+/// An installation with each of [`COMPONENTS`] running as its own process.
 pub(crate) struct Deployment {
     /// The replicas by component. This field comes first, so that they are dropped before NATS is.
     pub(crate) replicas: BTreeMap<&'static str, Vec<Service>>,
@@ -56,7 +57,7 @@ impl Deployment {
         terminate(&mut self.remove(component));
     }
 
-    /// Stops every replica, ingest's first.
+    /// Stops every replica of [`COMPONENTS`], ingest's first.
     pub(crate) fn stop_all(&mut self) {
         for component in COMPONENTS {
             while !self.replicas[component].is_empty() {
@@ -65,7 +66,7 @@ impl Deployment {
         }
     }
 
-    /// Starts one replica of each component, and waits until they are ready.
+    /// Starts one replica of each of [`COMPONENTS`], and waits until they are ready.
     pub(crate) fn start_all(&mut self) {
         COMPONENTS.into_iter().for_each(|component| self.add(component));
         self.wait_until_ready();
@@ -184,7 +185,7 @@ impl Results {
         Self::sorted(json_lines(&portent(&args)))
     }
 
-    /// Parses the output of `portent tail --ids`, and checks that no id is repeated.
+    /// Parses the output of `tail --ids`, checks that no id repeats, and drops what `--ids` adds.
     pub(crate) fn of_tail(output: &str) -> Self {
         let (mut lines, mut ids) = (json_lines(output), BTreeSet::new());
         for line in lines.iter_mut().filter_map(Value::as_object_mut) {

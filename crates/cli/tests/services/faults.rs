@@ -37,12 +37,12 @@ enum Fault {
     Kill(&'static str),
     /// Stops a replica of this component cleanly, and starts another.
     Restart(&'static str),
-    /// Suspends a matcher until another has taken its partitions, and then lets it go on.
+    /// Suspends a matcher until a new one has its partitions, resumes it, and stops the new one.
     FreezeMatcher,
     /// Adds two replicas of a component, and then stops two.
     Scale(&'static str),
     RestartNats,
-    /// Kills the NATS server that leads this stream.
+    /// Kills the NATS server that leads this stream, and restarts it once another leads.
     KillLeader(&'static str),
 }
 
@@ -122,10 +122,10 @@ fn assert_survives(nodes: usize, round: impl Fn(&mut Rng) -> Vec<Fault>) {
 
     let events = std::fs::read_to_string(&fleet.events).unwrap();
     let lines: Vec<&str> = events.split_inclusive('\n').collect();
-    for (fault, share) in faults.iter().zip(lines.chunks(lines.len().div_ceil(faults.len()))) {
+    for (fault, part) in faults.iter().zip(lines.chunks(lines.len().div_ceil(faults.len()))) {
         thread::scope(|scope| {
             scope.spawn(|| {
-                for burst in share.chunks(share.len().div_ceil(100)) {
+                for burst in part.chunks(part.len().div_ceil(100)) {
                     input.write_all(burst.concat().as_bytes()).unwrap();
                     thread::sleep(LOAD_TIME / 100);
                 }

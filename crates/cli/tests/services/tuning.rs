@@ -53,15 +53,14 @@ fn send_fleet(deployment: &Deployment, seed: u32, start: &str) -> (String, Vec<T
 /// thefts have a match.
 fn score_version(deployment: &Deployment, version: u64, thefts: &[Theft]) -> (usize, usize) {
     let tail = "tail --from-start --ids --forecasts off --idle-exit 1s --format jsonl";
-    let mut alarms = json_lines(&deployment.manage(tail));
-    alarms.retain(|row| row["rule"] == "fuel_theft" && row["version"] == version);
-    let shows = |alarm: &Value, (vehicle, start, end): &Theft| {
-        alarm["entity"] == **vehicle
-            && (*start..end + 60_000).contains(&alarm["time"].as_i64().unwrap())
+    let mut matches = json_lines(&deployment.manage(tail));
+    matches.retain(|row| row["rule"] == "fuel_theft" && row["version"] == version);
+    let shows = |row: &Value, (vehicle, start, end): &Theft| {
+        row["entity"] == **vehicle
+            && (*start..end + 60_000).contains(&row["time"].as_i64().unwrap())
     };
-    let false_alarms =
-        alarms.iter().filter(|alarm| !thefts.iter().any(|theft| shows(alarm, theft)));
-    let found = thefts.iter().filter(|theft| alarms.iter().any(|alarm| shows(alarm, theft)));
+    let false_alarms = matches.iter().filter(|row| !thefts.iter().any(|theft| shows(row, theft)));
+    let found = thefts.iter().filter(|theft| matches.iter().any(|row| shows(row, theft)));
     (false_alarms.count(), found.count())
 }
 

@@ -16,9 +16,9 @@ fn blocks<'p>(page: &'p str, language: &'p str) -> impl Iterator<Item = &'p str>
 }
 
 /// Each `$ command` in a `console` block, with the lines shown below it.
-fn steps(page: &str) -> impl Iterator<Item = (&str, &str)> {
-    let steps = blocks(page, "console").flat_map(|block| block.split("\n$ ").skip(1));
-    steps.map(|step| step.split_once('\n').unwrap_or((step, "")))
+fn commands(page: &str) -> impl Iterator<Item = (&str, &str)> {
+    let commands = blocks(page, "console").flat_map(|block| block.split("\n$ ").skip(1));
+    commands.map(|text| text.split_once('\n').unwrap_or((text, "")))
 }
 
 #[test]
@@ -38,7 +38,7 @@ fn the_tutorial_prints_what_it_shows() {
     let service = installation.serve(&["all", "--webhook-secret-file", &secret]);
 
     let page = fs::read_to_string(root.join("docs/guides/tutorial.md")).unwrap();
-    for (command, shown) in steps(&page) {
+    for (command, shown) in commands(&page) {
         let mut shell = Command::new("sh");
         shell.args(["-c", &format!("exec 2>&1; {command}")]).env("PATH", &path);
         shell.env("PORTENT_SERVER", service.url("api")).env("PORTENT_TO", service.url("http"));

@@ -14,7 +14,7 @@ use crate::transition::{Reason, Transition};
 const MAX_ENTITIES: usize = 1_000_000;
 const EVICTION_BATCH: usize = MAX_ENTITIES / 8;
 
-/// The least number of calls to [`FleetConditions::scan_observed_rules`] between two real scans.
+/// The least number of calls to [`FleetConditions::scan_watched_rules`] between two real scans.
 const MIN_CALLS_PER_SCAN: usize = 1_024;
 
 /// Receives each transition with its entity's name.
@@ -29,7 +29,7 @@ pub struct FleetConditions<T> {
     timers: BTreeSet<(Timestamp, String)>,
     /// The time of the first event of any entity.
     start: Option<Timestamp>,
-    /// How many more calls to `scan_observed_rules` return `None` before it scans again.
+    /// How many more calls to `scan_watched_rules` return `None` before it scans again.
     #[serde(skip)]
     calls_until_scan: usize,
 }
@@ -70,10 +70,10 @@ impl<T> FleetConditions<T> {
     pub fn note_group(
         &mut self,
         (entity, rule): (&str, &str),
-        observed: &Observation,
+        scoped: &Observation,
         time: Timestamp,
     ) {
-        self.entities.entry_ref(entity).or_default().note_group(rule, observed, time);
+        self.entities.entry_ref(entity).or_default().note_group(rule, scoped, time);
     }
 
     /// When the next timer is due. `None` if no timer runs.
@@ -87,7 +87,7 @@ impl<T> FleetConditions<T> {
         self.entities.get(entity).is_none_or(Conditions::is_empty)
     }
 
-    /// The rules whose [verdicts are needed](Conditions::observed_rules) by at least one entity.
+    /// The rules whose [verdicts are needed](Conditions::watched_rules) by at least one entity.
     /// Scanning all entities is slow, so most calls skip the scan and return `None`. The first call
     /// always scans.
     pub fn scan_observed_rules(&mut self) -> Option<BTreeSet<&str>> {
@@ -96,10 +96,10 @@ impl<T> FleetConditions<T> {
             return None;
         }
         let mut cost = self.entities.len();
-        let observed = self.entities.values().flat_map(Conditions::observed_rules);
-        let observed = observed.inspect(|_| cost += 1).collect();
+        let watched = self.entities.values().flat_map(Conditions::observed_rules);
+        let watched = watched.inspect(|_| cost += 1).collect();
         self.calls_until_scan = cost.max(MIN_CALLS_PER_SCAN);
-        Some(observed)
+        Some(watched)
     }
 
     /// Merges `conditions` into those that the entity already has.
@@ -161,7 +161,7 @@ impl<T> FleetConditions<T> {
 }
 
 impl<T: Clone> FleetConditions<T> {
-    /// Fires the timers that are due by `until`, in order.
+    /// Fires the timers that are due by `until`, in order. Evicts entities if there are too many.
     #[inline]
     pub fn advance(&mut self, until: Timestamp, emit: EmitNamed<T>) {
         while let Some((due, entity)) = self.timers.first().filter(|it| it.0 <= until).cloned() {
@@ -192,21 +192,21 @@ impl<T: Clone> FleetConditions<T> {
         });
     }
 
-    /// Applies a reading's verdict to an entity's conditions. See [`Conditions::observe`].
+    /// Applies a reading's verdict to an entity's conditions. See [`Conditions::handle_verdict`].
     pub fn observe(
         &mut self,
         (entity, rule): (&str, &str),
-        observed: &Observation,
+        scoped: &Observation,
         time: Timestamp,
         emit: EmitNamed<T>,
     ) {
         self.advance(time, emit);
-        self.edit(entity, emit, |conditions, emit| conditions.observe(rule, observed, time, emit));
+        self.edit(entity, emit, |conditions, emit| conditions.observe(rule, scoped, time, emit));
     }
 
-    /// Ends the conditions whose rule state has been evicted, as [`Conditions::evict`] does. If
-    /// `entity` is empty, the evicted key (a sensor, for example) may underlie any entity's alarm,
-    /// so all entities are searched.
+    /// Ends the conditions whose rule state has been evicted. See [`Conditions::handle_eviction`].
+    /// If `entity` is empty, the evicted key (a sensor, for example) may underlie any entity's
+    /// alarm, so all entities are searched.
     pub fn evict(
         &mut self,
         (entity, rule): (&str, &str),

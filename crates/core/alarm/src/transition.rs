@@ -107,7 +107,7 @@ pub enum Reason {
     /// The condition came back as a new alarm, which replaces this one.
     Superseded,
     /// Nobody acknowledged the cleared alarm within a day.
-    Expired,
+    Unacknowledged,
     /// A repartition brought together two alarms with the same identity, and merged this alarm into
     /// the other.
     Merged,
@@ -131,7 +131,7 @@ impl Reason {
             Self::RuleRemoved => "its rule was removed",
             Self::Evicted => "there was no room for it, or for its rule's state",
             Self::Superseded => "its condition came back as a new alarm",
-            Self::Expired => "nobody acknowledged it within a day",
+            Self::Unacknowledged => "nobody acknowledged it within a day",
             Self::Merged => "a change of partitions merged it with another alarm",
             Self::Untraced => {
                 "a change of partitions lost track of it; its next match raises another"

@@ -102,18 +102,18 @@ fn request(
 }
 
 impl SecuredSystem {
-    /// Asserts that only the `allowed` roles are admitted. `attempt` makes a request with the given
+    /// Asserts that only the `allowed` roles are admitted. `send` makes a request with the given
     /// headers, and returns its gRPC code.
-    fn assert_roles(&self, allowed: &[&str], what: &str, attempt: impl Fn(&[(&str, &str)]) -> i32) {
+    fn assert_roles(&self, allowed: &[&str], what: &str, send: impl Fn(&[(&str, &str)]) -> i32) {
         let admin = &self.tokens["admin"];
-        assert_eq!(attempt(&[]), UNAUTHORIZED, "{what} without a token");
+        assert_eq!(send(&[]), UNAUTHORIZED, "{what} without a token");
         for wrong in
             [format!("Bearer {admin}0"), format!("Basic {admin}"), "Bearer a.b.c".to_owned()]
         {
-            assert_eq!(attempt(&[("authorization", &wrong)]), UNAUTHORIZED, "{what} with {wrong}");
+            assert_eq!(send(&[("authorization", &wrong)]), UNAUTHORIZED, "{what} with {wrong}");
         }
         for role in ROLES {
-            let code = attempt(&[("authorization", &format!("Bearer {}", self.tokens[role]))]);
+            let code = send(&[("authorization", &format!("Bearer {}", self.tokens[role]))]);
             assert!(
                 code != UNAUTHORIZED && (code != FORBIDDEN) == allowed.contains(&role),
                 "{what} as {role}: {code}"

@@ -17,8 +17,8 @@ use crate::harness::{Service, command, wait_until};
 
 const ALERTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../deploy/chart/files/alerts.yaml");
 
-/// The problems that `portent status` lists. Also asserts that the command fails if and only if
-/// there are any.
+/// The problems that `portent status` lists, or none if it gets no answer. Given an answer, also
+/// asserts that the command fails if and only if there are problems.
 pub(crate) fn problems(console: &Service) -> Vec<Value> {
     let mut status = command(&["status", "--format", "json"]);
     let mut status = Process::start(status.env("PORTENT_SERVER", console.url("api")));

@@ -120,7 +120,7 @@ impl World {
     }
 
     /// Records alarms and reported losses in the log, for ever.
-    async fn observe(self: Arc<Self>, platform: Platform) {
+    async fn log_outputs(self: Arc<Self>, platform: Platform) {
         let [mut alarms, mut losses] =
             [&ALARMS.all(), LOSSES].map(|filter| platform.read(filter, Default::default()));
         loop {
@@ -153,7 +153,7 @@ async fn run_simulation(mut rng: Rng) -> ExternalLog {
     let change = Change { number: 1, kind, ..Change::default() };
     platform.append_once(CHANGES, change.encode_to_vec().into()).await.unwrap();
     let mut outside = JoinSet::new();
-    outside.spawn(world.clone().observe(platform));
+    outside.spawn(world.clone().log_outputs(platform));
     let mut processes = COMPONENTS.map(|component| Some(world.start(component, &mut rng)));
     sleep(8 * SECOND).await;
 

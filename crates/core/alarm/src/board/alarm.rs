@@ -47,7 +47,7 @@ pub struct Alarm<T> {
     pub is_late: bool,
     /// Whether a correction arrived after the alarm had ended.
     pub is_amended: bool,
-    /// When the condition ended. `None` while the alarm goes on.
+    /// When the condition ended, or else when the alarm closed. `None` while the alarm goes on.
     pub ended: Option<Timestamp>,
     /// The caller's data from the last match that raised or repeated the alarm, or changed its
     /// level.
@@ -105,11 +105,11 @@ pub enum Change {
 /// What an operator does to an alarm.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
-    /// Confirms that the operator has seen the alarm.
+    /// Confirms that the operator has seen the alarm. This closes an alarm that has cleared.
     Acknowledge,
     /// Silences the alarm, and any return of its condition, until this time on the board's clock.
     Shelve(Timestamp),
-    /// Ends the shelving early.
+    /// Ends the shelving early. The alarm closes if its condition has ended meanwhile.
     Unshelve,
     /// Closes the alarm. If its condition goes on, the next match raises a new one.
     Clear,

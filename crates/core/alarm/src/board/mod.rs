@@ -36,8 +36,8 @@ const EVICTION_DIVISOR: usize = 256;
 /// The callback that gets each update of an alarm.
 type Listener<'a, T> = &'a mut dyn FnMut(Update<T>);
 
-/// A set of alarms with one clock. The clock ends shelving, and decides when closed alarms are
-/// forgotten.
+/// A set of alarms with one clock. The clock times shelving and the delays of untracked conditions,
+/// closes cleared alarms that nobody acknowledges, and forgets closed ones.
 ///
 /// Call [`Self::advance`] before each input. The updates are the same whether the clock advances in
 /// one step or in many.
@@ -46,7 +46,7 @@ pub struct Board<T> {
     /// The maximum number of entries, closed ones included.
     capacity: usize,
     entries: BTreeMap<EpisodeKey, Entry<T>>,
-    /// The timer queues, indexed by [`Queue`].
+    /// The timer queues, indexed by [`TimerQueue`].
     queues: [BTreeSet<(Timestamp, EpisodeKey)>; 4],
     /// The keys of the entries that are not closed, so that searches skip the many closed ones.
     open: BTreeSet<EpisodeKey>,
@@ -137,7 +137,7 @@ impl<T> Board<T> {
     }
 
     fn insert(&mut self, key: EpisodeKey, entry: Entry<T>) {
-        for (queue, due) in timer_slots(&entry) {
+        for (queue, due) in queues_of(&entry) {
             self.queues[queue as usize].insert((due, key.clone()));
         }
         if entry.alarm.state != State::Closed {
@@ -148,7 +148,7 @@ impl<T> Board<T> {
 
     fn remove(&mut self, key: &EpisodeKey) -> Option<Entry<T>> {
         let entry = self.entries.remove(key)?;
-        for (queue, due) in timer_slots(&entry) {
+        for (queue, due) in queues_of(&entry) {
             self.queues[queue as usize].remove(&(due, key.clone()));
         }
         self.open.remove(key);
@@ -429,7 +429,7 @@ impl<T: Clone + Default> Board<T> {
             let then = (running + ago).max(since);
             match queue {
                 Queue::Cleared => self.edit(&key, listener, |entry, out| {
-                    entry.close(Reason::Expired, entry.event_time(then), out)
+                    entry.close(Reason::Unacknowledged, entry.event_time(then), out)
                 }),
                 Queue::Shelved => self.edit(&key, listener, |entry, out| {
                     entry.handle_action(Action::Unshelve, entry.event_time(then), out)
@@ -471,14 +471,14 @@ fn is_finished<T>(entry: &Entry<T>) -> bool {
 }
 
 /// The timer queues that an entry belongs in, each with the entry's sort time there.
-fn timer_slots<T>(entry: &Entry<T>) -> impl Iterator<Item = (Queue, Timestamp)> + use<T> {
+fn queues_of<T>(entry: &Entry<T>) -> impl Iterator<Item = (Queue, Timestamp)> + use<T> {
     let (_, last_seen) = entry.last_seen;
-    let slot = match entry.alarm.state {
+    let by_state = match entry.alarm.state {
         State::Cleared => (Queue::Cleared, last_seen + ACKNOWLEDGE_TIMEOUT),
         _ if is_finished(entry) => (Queue::Closed, last_seen + CORRECTION_HORIZON),
         _ => (Queue::Active, last_seen),
     };
-    entry.shelved_until().map(|until| (Queue::Shelved, until)).into_iter().chain([slot])
+    entry.shelved_until().map(|until| (Queue::Shelved, until)).into_iter().chain([by_state])
 }
 
 impl<T: Serialize> Serialize for Board<T> {

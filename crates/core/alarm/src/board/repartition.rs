@@ -33,8 +33,8 @@ impl<T: Clone + Default> Board<T> {
                 let detail = (!is_finished(&entry)).then_some(entry.episode_detail());
                 assigned[target_of(&key.identity.entity, detail)].push((key, entry));
             }
-            let mut trackers = Vec::from_iter(targets.iter_mut().map(|it| &mut it.untracked));
-            untracked.redistribute(&mut trackers, ahead, &target_of);
+            let mut recipients = Vec::from_iter(targets.iter_mut().map(|it| &mut it.untracked));
+            untracked.redistribute(&mut recipients, ahead, &target_of);
         }
         zip(&mut targets, assigned).for_each(|(board, own)| board.add_moved(own, listener));
         targets

@@ -36,14 +36,14 @@ pub(super) type Transitions<T> = Vec<(Arc<Owner>, Timestamp, Transition<IdAndDet
 /// The untracked conditions of one board, with their timers.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Untracked<T> {
-    trackers: BTreeMap<Arc<Owner>, Tracker<T>>,
+    states: BTreeMap<Arc<Owner>, OwnerState<T>>,
     /// Each owner's next timer, in running time.
     timers: BTreeSet<(Timestamp, Arc<Owner>)>,
 }
 
 /// One owner's conditions. Between matches, their event time advances with the running time.
 #[derive(Serialize, Deserialize)]
-struct Tracker<T> {
+struct OwnerState<T> {
     conditions: Conditions<IdAndDetail<T>>,
     /// The event time and the running time of the owner's last match.
     last_match: (Timestamp, Timestamp),
@@ -53,7 +53,7 @@ struct Tracker<T> {
     must_unlatch: bool,
 }
 
-impl<T> Tracker<T> {
+impl<T> OwnerState<T> {
     /// The owner's event time at a given running time.
     fn event_time(&self, running: Timestamp) -> Timestamp {
         self.last_match.0 + (running - self.last_match.1)
@@ -71,7 +71,7 @@ impl<T> Tracker<T> {
 
 impl<T> Default for Untracked<T> {
     fn default() -> Self {
-        Self { trackers: BTreeMap::new(), timers: BTreeSet::new() }
+        Self { states: BTreeMap::new(), timers: BTreeSet::new() }
     }
 }
 
@@ -90,12 +90,12 @@ impl<T: Clone> Untracked<T> {
     /// Fires the earliest timer.
     pub(super) fn fire(&mut self) -> Transitions<T> {
         let Some((due, owner)) = self.timers.first().cloned() else { return Vec::new() };
-        self.edit(owner, due, |tracker, emit| {
-            let until = match std::mem::take(&mut tracker.must_unlatch) {
-                true => return tracker.conditions.unlatch(),
-                false => tracker.conditions.next_due(),
+        self.edit(owner, due, |state, emit| {
+            let until = match std::mem::take(&mut state.must_unlatch) {
+                true => return state.conditions.unlatch(),
+                false => state.conditions.next_due(),
             };
-            until.into_iter().for_each(|until| tracker.conditions.advance(until, emit));
+            until.into_iter().for_each(|until| state.conditions.advance(until, emit));
         })
     }
 
@@ -108,21 +108,21 @@ impl<T: Clone> Untracked<T> {
         let owner = Owner { rule_set, entity, is_too_late: origin.is_late && !is_tracked };
         let mut found = Vec::new();
         let no_entity = Owner { entity: String::new(), ..owner.clone() };
-        if !signal.clears.is_empty() && self.trackers.contains_key(&no_entity) {
-            found = self.edit(Arc::new(no_entity), running, |tracker, emit| {
-                tracker.conditions.clear(&signal.clears, tracker.event_time(running), emit)
+        if !signal.clears.is_empty() && self.states.contains_key(&no_entity) {
+            found = self.edit(Arc::new(no_entity), running, |state, emit| {
+                state.conditions.clear(&signal.clears, state.event_time(running), emit)
             });
         }
         if is_tracked {
-            let Some(tracker) = self.trackers.get(&owner) else { return found };
+            let Some(state) = self.states.get(&owner) else { return found };
             let Signal { key, sensor, quantity, .. } = signal.clone();
             let subject = Subject { rule: rule.clone(), key, sensor, quantity };
-            signal.verdict.take_if(|_| tracker.conditions.get(&subject).is_none());
+            signal.verdict.take_if(|_| state.conditions.get(&subject).is_none());
         }
         signal.policy.basis = Basis::Matches;
         let is_too_late = owner.is_too_late;
-        found.extend(self.edit(Arc::new(owner), running, |tracker, emit| {
-            let Tracker { conditions, last_match: (latest, _), .. } = tracker;
+        found.extend(self.edit(Arc::new(owner), running, |state, emit| {
+            let OwnerState { conditions, last_match: (latest, _), .. } = state;
             // Backlogs arrive in any order. If this match is older than the previous one by at
             // least the off delay (the quiet time that ends a condition), it is a separate
             // occurrence, so end the current conditions.
@@ -132,7 +132,7 @@ impl<T: Clone> Untracked<T> {
             }
             let time = if conditions.is_empty() { time } else { time.max(*latest) };
             conditions.handle_match(&rule, signal, time, || (origin.id, detail), emit);
-            (tracker.last_match, tracker.must_unlatch) = ((time, running), is_too_late);
+            (state.last_match, state.must_unlatch) = ((time, running), is_too_late);
         }));
         found
     }
@@ -140,9 +140,9 @@ impl<T: Clone> Untracked<T> {
     /// If there are more than `max_owners` owners, forgets those that have no raised condition.
     /// Owners with a raised condition are already limited by the board's capacity.
     pub(super) fn limit_to(&mut self, max_owners: usize) {
-        if self.trackers.len() > max_owners {
-            self.trackers.retain(|_, tracker| tracker.conditions.has_raised());
-            self.timers.retain(|(_, owner)| self.trackers.contains_key(owner));
+        if self.states.len() > max_owners {
+            self.states.retain(|_, state| state.conditions.has_raised());
+            self.timers.retain(|(_, owner)| self.states.contains_key(owner));
         }
     }
 
@@ -154,10 +154,10 @@ impl<T: Clone> Untracked<T> {
 
     /// Forgets the conditions of every rule in `rule_set` that is not listed in `rules`.
     pub(super) fn keep_rules(&mut self, rule_set: &str, rules: &[String]) {
-        let owners = self.trackers.keys().filter(|owner| owner.rule_set == rule_set);
+        let owners = self.states.keys().filter(|owner| owner.rule_set == rule_set);
         for owner in Vec::from_iter(owners.cloned()) {
-            self.edit(owner, Timestamp::default(), |tracker, _| {
-                tracker.conditions.forget_rules(|rule| rules.iter().all(|kept| kept != rule));
+            self.edit(owner, Timestamp::default(), |state, _| {
+                state.conditions.forget_rules(|rule| rules.iter().all(|kept| kept != rule));
             });
         }
     }
@@ -165,10 +165,10 @@ impl<T: Clone> Untracked<T> {
     /// Accounts for an outage of this length, in which event time advanced and running time did
     /// not, so that it counts towards no delay.
     pub(super) fn cross_outage(&mut self, length: Period) {
-        for owner in Vec::from_iter(self.trackers.keys().filter(|it| !it.is_too_late).cloned()) {
-            self.edit(owner, Timestamp::default(), |tracker, _| {
-                tracker.conditions.cross_outage(length);
-                tracker.last_match.0 = tracker.last_match.0 + length;
+        for owner in Vec::from_iter(self.states.keys().filter(|it| !it.is_too_late).cloned()) {
+            self.edit(owner, Timestamp::default(), |state, _| {
+                state.conditions.cross_outage(length);
+                state.last_match.0 = state.last_match.0 + length;
             });
         }
     }
@@ -183,8 +183,8 @@ impl<T: Clone> Untracked<T> {
     ) {
         let mut conditions = Conditions::default();
         conditions.insert(Arc::new(identity.subject.clone()), Box::new(condition));
-        let tracker = Tracker { conditions, last_match, must_unlatch: is_too_late };
-        self.merge(Arc::new(Owner::of(identity, is_too_late)), tracker);
+        let state = OwnerState { conditions, last_match, must_unlatch: is_too_late };
+        self.merge(Arc::new(Owner::of(identity, is_too_late)), state);
     }
 
     /// Moves every condition to the one of `targets` that `target_of` picks. The targets' running
@@ -195,48 +195,49 @@ impl<T: Clone> Untracked<T> {
         ahead: Period,
         target_of: impl Fn(&str, Option<&T>) -> usize,
     ) {
-        for (owner, Tracker { mut conditions, last_match, must_unlatch }) in self.trackers {
+        for (owner, OwnerState { mut conditions, last_match, must_unlatch }) in self.states {
             for (number, target) in targets.iter_mut().enumerate() {
                 let conditions = conditions.split_off(|_, matched| {
                     target_of(&owner.entity, matched.map(|(_, detail)| detail)) == number
                 });
                 let last_match = (last_match.0, last_match.1 + ahead);
-                target.merge(owner.clone(), Tracker { conditions, last_match, must_unlatch });
+                target.merge(owner.clone(), OwnerState { conditions, last_match, must_unlatch });
             }
         }
     }
 
-    /// Adds the conditions of `other` to the owner's tracker. Their timers stay due at the same
+    /// Adds the conditions of `other` to the owner's state. Their timers stay due at the same
     /// running times.
-    fn merge(&mut self, owner: Arc<Owner>, mut other: Tracker<T>) {
-        self.edit(owner, other.last_match.1, |tracker, _| {
-            if tracker.conditions.is_empty() {
-                *tracker = other;
+    fn merge(&mut self, owner: Arc<Owner>, mut other: OwnerState<T>) {
+        self.edit(owner, other.last_match.1, |state, _| {
+            if state.conditions.is_empty() {
+                *state = other;
             } else {
                 let (event_time, running) = other.last_match;
-                other.conditions.cross_outage(tracker.event_time(running) - event_time);
-                tracker.conditions.merge(other.conditions);
+                other.conditions.cross_outage(state.event_time(running) - event_time);
+                state.conditions.merge(other.conditions);
             }
         });
     }
 
-    /// Runs `work` on an owner's tracker, which is created or dropped as needed, and updates its
+    /// Runs `work` on an owner's state, which is created or dropped as needed, and updates its
     /// timer. Returns the transitions that `work` emits, dated `running`.
     fn edit(
         &mut self,
         owner: Arc<Owner>,
         running: Timestamp,
-        work: impl FnOnce(&mut Tracker<T>, &mut dyn FnMut(Transition<IdAndDetail<T>>)),
+        work: impl FnOnce(&mut OwnerState<T>, &mut dyn FnMut(Transition<IdAndDetail<T>>)),
     ) -> Transitions<T> {
         let last_match = (Timestamp::from_millis(i64::MIN), running);
-        let fresh = || Tracker { conditions: Default::default(), last_match, must_unlatch: false };
-        let mut tracker = self.trackers.remove(&owner).unwrap_or_else(fresh);
-        tracker.due().into_iter().for_each(|due| _ = self.timers.remove(&(due, owner.clone())));
+        let fresh =
+            || OwnerState { conditions: Default::default(), last_match, must_unlatch: false };
+        let mut state = self.states.remove(&owner).unwrap_or_else(fresh);
+        state.due().into_iter().for_each(|due| _ = self.timers.remove(&(due, owner.clone())));
         let mut found = Vec::new();
-        work(&mut tracker, &mut |transition| found.push((owner.clone(), running, transition)));
-        if !tracker.conditions.is_empty() {
-            self.timers.extend(tracker.due().map(|due| (due, owner.clone())));
-            self.trackers.insert(owner, tracker);
+        work(&mut state, &mut |transition| found.push((owner.clone(), running, transition)));
+        if !state.conditions.is_empty() {
+            self.timers.extend(state.due().map(|due| (due, owner.clone())));
+            self.states.insert(owner, state);
         }
         found
     }

@@ -259,7 +259,7 @@ impl<T> Condition<T> {
         detail: impl FnOnce() -> T,
         report: Report<T>,
     ) {
-        self.note_report(time);
+        self.mark_seen(time);
         self.false_since = None;
         let since = match &mut self.phase {
             Phase::Raised(episode) => {
@@ -285,7 +285,7 @@ impl<T> Condition<T> {
     }
 
     /// Applies a match whose verdict is not `Abnormal`. This only affects latched conditions and
-    /// those that matches decide: [`Self::observe`] handles those that readings decide.
+    /// those that matches decide: [`Self::apply_verdict`] handles those that readings decide.
     pub(super) fn apply_other_match(&mut self, verdict: Verdict, time: Timestamp) {
         let is_pending = matches!(self.phase, Phase::Pending { .. });
         let lapses = self.policy.lapses();
@@ -309,16 +309,16 @@ impl<T> Condition<T> {
     }
 
     /// Applies a reading's verdict for one series. The condition turns false once no series holds.
-    pub(super) fn observe(&mut self, observed: &Observation, time: Timestamp, report: Report<T>) {
-        let known = self.series.iter().position(|own| *own == observed.series);
+    pub(super) fn observe(&mut self, scoped: &Observation, time: Timestamp, report: Report<T>) {
+        let known = self.series.iter().position(|own| *own == scoped.series);
         let is_own_series = known.is_some() || self.series.is_empty();
-        match observed.verdict {
+        match scoped.verdict {
             _ if !self.needs_readings() => {}
             Verdict::Abnormal => {
                 if known.is_none() {
                     self.had_many_series |= !self.series.is_empty() || self.false_since.is_some();
                     self.series.truncate(MAX_SERIES - 1);
-                    self.series.insert(0, observed.series);
+                    self.series.insert(0, scoped.series);
                 }
                 (self.last_true, self.false_since) = (time, None);
                 self.confirm_holding(time, report);
@@ -327,10 +327,10 @@ impl<T> Condition<T> {
                 self.confirm_holding(time, report)
             }
             Verdict::Normal if is_own_series => {
-                self.note_report(time);
-                self.series.retain(|own| *own != observed.series);
+                self.mark_seen(time);
+                self.series.retain(|own| *own != scoped.series);
                 if self.series.is_empty() {
-                    self.set_false(time.max(self.last_true + observed.retention), Reason::Normal);
+                    self.set_false(time.max(self.last_true + scoped.retention), Reason::Normal);
                 }
             }
             _ => {}
@@ -370,14 +370,14 @@ impl<T> Condition<T> {
     }
 
     /// Records that a match or a reading came at `time`.
-    fn note_report(&mut self, time: Timestamp) {
+    fn mark_seen(&mut self, time: Timestamp) {
         self.last_seen = time;
         self.cadence.note(time);
     }
 
     /// Records a reading that shows the condition still holds. A stale episode stops being stale.
     fn confirm_holding(&mut self, time: Timestamp, report: Report<T>) {
-        self.note_report(time);
+        self.mark_seen(time);
         if let Phase::Raised(episode) = &mut self.phase
             && std::mem::take(&mut episode.is_stale)
         {

@@ -1,6 +1,6 @@
 //! Records when each `group by` group of one rule had its first event, and so began to fill its
 //! window. A rule that alarms on too few events must not raise an alarm until that window has
-//! filled. A *series* is a group's hash.
+//! filled. A group is identified by the hash of its series.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 use crate::signal::{KeyPattern, Observation};
 use crate::transition::Subject;
 
-/// The most entries in a [`Groups`]. At this size the older half is forgotten, and a forgotten
+/// The most entries in a [`GroupStarts`]. At this size the older half is forgotten, and a forgotten
 /// group must wait for its window to fill again.
 const CAPACITY: usize = 200_000;
 
@@ -33,16 +33,16 @@ impl Groups {
         self.first_seen.contains_key(&series)
     }
 
-    /// Records that the observation's group had its first event at `time`.
-    pub(super) fn add(&mut self, observed: &Observation, time: Timestamp) {
+    /// Records that the verdict's group had its first event at `time`.
+    pub(super) fn add(&mut self, scoped: &Observation, time: Timestamp) {
         if self.first_seen.len() >= CAPACITY {
             let mut all = Vec::from_iter(self.first_seen.iter().map(|(of, time)| (*time, *of)));
             let (older, ..) = all.select_nth_unstable(CAPACITY / 2);
             older.iter().for_each(|(_, of)| _ = self.first_seen.remove(of));
         }
-        let key = if let KeyPattern::Exact(key) = &observed.key { key } else { "" };
-        let alarm = alarm_hash(key, observed.sensor.as_deref().unwrap_or_default());
-        self.first_seen.extend([(observed.series, time), (alarm, time)]);
+        let key = if let KeyPattern::Exact(key) = &scoped.key { key } else { "" };
+        let alarm = alarm_hash(key, scoped.sensor.as_deref().unwrap_or_default());
+        self.first_seen.extend([(scoped.series, time), (alarm, time)]);
     }
 
     /// The latest first-event time among the groups that may contribute to this subject's alarm.

@@ -28,7 +28,7 @@ use crate::transition::{Episode, Reason, Subject, Transition};
 /// The most conditions for one entity. Beyond that, the one whose timer is due first is evicted.
 const CAPACITY: usize = 50_000;
 
-/// How many conditions [`Conditions::observed_rules`] checks one by one. To bound its cost, it
+/// How many conditions [`Conditions::watched_rules`] checks one by one. To bound its cost, it
 /// lists the rules of all further conditions unchecked.
 const MAX_SCANNED: usize = 32;
 
@@ -94,9 +94,9 @@ impl<T> Conditions<T> {
 
     /// Records the first event of a `group by` group, from which its window begins to fill. Call
     /// this before applying any match of that event.
-    pub fn note_group(&mut self, rule: &str, observed: &Observation, time: Timestamp) {
+    pub fn note_group(&mut self, rule: &str, scoped: &Observation, time: Timestamp) {
         let groups = &mut self.active.get_or_insert_default().groups;
-        groups.entry(rule.to_owned()).or_default().add(observed, time);
+        groups.entry(rule.to_owned()).or_default().add(scoped, time);
     }
 
     fn groups_of(&self, rule: &str) -> Option<&Groups> {
@@ -115,8 +115,8 @@ impl<T> Conditions<T> {
         self.active.as_ref()?.queue.first().map(|(due, _)| *due).filter(|due| *due != NEVER)
     }
 
-    /// The rules whose readings must be passed to [`Self::observe`]. The list may have extra rules
-    /// and duplicates.
+    /// The rules whose verdicts must be passed to [`Self::handle_verdict`]. The list may have extra
+    /// rules and duplicates.
     pub fn observed_rules(&self) -> impl Iterator<Item = &str> {
         let first = self.iter().take(MAX_SCANNED).filter(|(_, it)| it.needs_readings());
         let further = self.iter().nth(MAX_SCANNED).map(|(subject, _)| &*subject.rule);
@@ -154,11 +154,11 @@ impl<T> Conditions<T> {
         following.take_while(is_alike).cloned().collect()
     }
 
-    /// The subjects of a rule that an observation is about.
-    pub(crate) fn subjects_of(&self, rule: &str, observed: &Observation) -> Vec<Arc<Subject>> {
-        let key = if let KeyPattern::Exact(key) = &observed.key { Some(&**key) } else { None };
-        let mut subjects = self.subjects(rule, key, observed.sensor.as_deref());
-        subjects.retain(|subject| observed.is_about(subject));
+    /// The subjects of a rule that a verdict applies to.
+    pub(crate) fn subjects_of(&self, rule: &str, scoped: &Observation) -> Vec<Arc<Subject>> {
+        let key = if let KeyPattern::Exact(key) = &scoped.key { Some(&**key) } else { None };
+        let mut subjects = self.subjects(rule, key, scoped.sensor.as_deref());
+        subjects.retain(|subject| scoped.is_about(subject));
         subjects
     }
 
@@ -276,7 +276,8 @@ impl<T: Clone> Conditions<T> {
         }
     }
 
-    /// Applies a match of a rule that raises or clears alarms.
+    /// Applies a match of a rule that raises or clears alarms, and fires the timers due by `time`.
+    /// If the entity then has too many conditions, evicts one.
     pub fn handle_match(
         &mut self,
         rule: &str,
@@ -313,7 +314,7 @@ impl<T: Clone> Conditions<T> {
         }
     }
 
-    /// Ends the conditions that a match clears.
+    /// Ends the conditions that a match clears. A latched one ends after its off delay.
     pub(crate) fn clear(&mut self, clears: &[Clearance], time: Timestamp, emit: Emit<T>) {
         self.advance(time, emit);
         for Clearance { rule, key, sensor } in clears {
@@ -325,10 +326,10 @@ impl<T: Clone> Conditions<T> {
     }
 
     /// Applies a reading's verdict on a rule's condition. Call this after the reading's matches.
-    pub fn observe(&mut self, rule: &str, observed: &Observation, time: Timestamp, emit: Emit<T>) {
+    pub fn observe(&mut self, rule: &str, scoped: &Observation, time: Timestamp, emit: Emit<T>) {
         self.advance(time, emit);
-        for subject in self.subjects_of(rule, observed) {
-            self.edit(&subject, emit, |it, report| it.observe(observed, time, report));
+        for subject in self.subjects_of(rule, scoped) {
+            self.edit(&subject, emit, |it, report| it.observe(scoped, time, report));
         }
         self.advance(time, emit);
     }
@@ -378,8 +379,8 @@ impl<T: Clone> Conditions<T> {
     }
 
     /// After a rule edit, ends the conditions of the rules for which `policy_of` returns `None`, as
-    /// they no longer raise alarms. The other conditions get their new delays with their next
-    /// match.
+    /// they no longer raise alarms. The others get their new [`Basis`] now, and the rest of their
+    /// new policy with their next abnormal match.
     pub fn keep_rules(
         &mut self,
         policy_of: impl Fn(&str) -> Option<Policy>,

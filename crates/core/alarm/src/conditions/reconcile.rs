@@ -17,7 +17,7 @@ struct EpisodeHistory<'a, T>(Vec<&'a Transition<T>>);
 
 impl<'a, T> EpisodeHistory<'a, T> {
     /// Groups a run's transitions into episodes, by subject and in order.
-    fn all(run: &'a [Transition<T>]) -> BTreeMap<&'a Arc<Subject>, Vec<Self>> {
+    fn by_subject(run: &'a [Transition<T>]) -> BTreeMap<&'a Arc<Subject>, Vec<Self>> {
         let mut all = BTreeMap::<_, Vec<Self>>::new();
         for transition in run {
             let histories = all.entry(&transition.subject).or_default();
@@ -67,8 +67,8 @@ impl<T: Clone + PartialEq> Conditions<T> {
         now: Timestamp,
         emit: Emit<T>,
     ) {
-        let mut new = EpisodeHistory::all(new);
-        for (subject, old) in EpisodeHistory::all(old) {
+        let mut new = EpisodeHistory::by_subject(new);
+        for (subject, old) in EpisodeHistory::by_subject(old) {
             let new = new.remove(subject).unwrap_or_default();
             self.reconcile_subject(subject, old, &new, now, emit);
         }

@@ -43,7 +43,7 @@ fn match_at(second: i64, edit: impl FnOnce(&mut Match<()>)) -> Op {
 }
 
 /// A plain abnormal match, under the policy [`LAPSES`].
-fn hit(second: i64) -> Op {
+fn bad(second: i64) -> Op {
     with_policy(LAPSES, second)
 }
 
@@ -131,13 +131,13 @@ fn check(ops: impl IntoIterator<Item = Op>, expected: &[&str]) {
 }
 
 #[test]
-fn consecutive_matches_are_one_alarm_which_clears_and_later_expires() {
+fn consecutive_matches_are_one_alarm_which_clears_and_later_closes() {
     check(
-        (0..9).map(hit).chain([Op::Tick(67), Op::Tick(100_000)]),
+        (0..9).map(bad).chain([Op::Tick(67), Op::Tick(100_000)]),
         &[
             "0 m0 Raised: Raised",
             "68 m0 Cleared(Lapsed): Cleared",
-            "86468 m0 Closed(Expired): Closed quietly",
+            "86468 m0 Closed(Unacknowledged): Closed quietly",
         ],
     );
 }
@@ -145,7 +145,7 @@ fn consecutive_matches_are_one_alarm_which_clears_and_later_expires() {
 #[test]
 fn each_match_counts_once_even_at_one_instant() {
     let (mut board, mut counts) = (Board::default(), Vec::new());
-    for op in [hit(0), hit(0), hit(1), level(1, 4), level(1, 4), Op::Act(Action::Clear, 0)] {
+    for op in [bad(0), bad(0), bad(1), level(1, 4), level(1, 4), Op::Act(Action::Clear, 0)] {
         apply(&mut board, op, &mut |update| counts.push(update.alarm.matches));
     }
     assert_eq!(counts, [1, 4, 5]);
@@ -155,7 +155,7 @@ fn each_match_counts_once_even_at_one_instant() {
 fn an_alarm_whose_level_rises_must_be_acknowledged_again() {
     let acknowledge = || Op::Act(Action::Acknowledge, 0);
     check(
-        [hit(0), acknowledge(), acknowledge(), level(1, 2), level(2, 5), acknowledge(), hit(62)],
+        [bad(0), acknowledge(), acknowledge(), level(1, 2), level(2, 5), acknowledge(), bad(62)],
         &[
             "0 m0 Raised: Raised",
             "-1 m0 Acknowledged: Acknowledged",
@@ -173,7 +173,7 @@ fn an_alarm_whose_level_rises_must_be_acknowledged_again() {
 fn an_action_reaches_only_the_alarm_that_it_names() {
     let acknowledge = |second| Op::Act(Action::Acknowledge, second);
     check(
-        [hit(0), hit(100), acknowledge(0), Op::Tick(200), acknowledge(100), acknowledge(100)],
+        [bad(0), bad(100), acknowledge(0), Op::Tick(200), acknowledge(100), acknowledge(100)],
         &[
             "0 m0 Raised: Raised",
             "60 m0 Cleared(Lapsed): Cleared",
@@ -201,7 +201,7 @@ fn a_condition_shorter_than_the_on_delay_raises_no_alarm() {
 fn a_value_in_the_deadband_keeps_an_alarm_raised_but_raises_no_new_one() {
     let near = |s| with_verdict(s, Verdict::Deadband);
     let normal = |s| with_verdict(s, Verdict::Normal);
-    let ops = [near(0), hit(10), near(50), near(100), normal(150), near(170)];
+    let ops = [near(0), bad(10), near(50), near(100), normal(150), near(170)];
     check(ops, &["10 m10 Raised: Raised", "160 m10 Cleared(Lapsed): Cleared"]);
 }
 
@@ -220,7 +220,7 @@ fn a_latched_alarm_lasts_until_its_own_clearing_match() {
 fn shelving_silences_recurrences_and_unshelving_shows_the_current_state() {
     let shelve = |until| Op::Act(Action::Shelve(at(until)), 0);
     check(
-        [hit(0), shelve(130), level(100, 4), Op::Tick(140), shelve(500), Op::Tick(600)],
+        [bad(0), shelve(130), level(100, 4), Op::Tick(140), shelve(500), Op::Tick(600)],
         &[
             "0 m0 Raised: Raised",
             "-1 m0 Shelved: Shelved",
@@ -238,7 +238,7 @@ fn shelving_silences_recurrences_and_unshelving_shows_the_current_state() {
 #[test]
 fn the_third_alarm_in_quick_succession_is_flagged_as_chattering() {
     let (mut board, mut flags) = (Board::default(), Vec::new());
-    for op in [0, 100, 200, 300, 960, 1_100].map(hit) {
+    for op in [0, 100, 200, 300, 960, 1_100].map(bad) {
         apply(&mut board, op, &mut |update| {
             flags.extend((update.change == Change::Raised).then_some(update.alarm.is_chattering));
         });
@@ -248,7 +248,7 @@ fn the_third_alarm_in_quick_succession_is_flagged_as_chattering() {
 
 #[test]
 fn an_outage_pauses_delays_but_not_shelving() {
-    let ops = [hit(0), Op::Act(Action::Shelve(at(500)), 0), Op::Outage(10, 1_000), hit(1_049)];
+    let ops = [bad(0), Op::Act(Action::Shelve(at(500)), 0), Op::Outage(10, 1_000), bad(1_049)];
     check(ops, &["0 m0 Raised: Raised", "-1 m0 Shelved: Shelved", "10 m0 Unshelved: Raised"]);
 }
 
@@ -256,7 +256,7 @@ fn an_outage_pauses_delays_but_not_shelving() {
 fn each_burst_of_late_matches_raises_an_alarm_separate_from_the_live_one() {
     let backlog = [100, 101, 102, 2_000, 2_001].map(late);
     check(
-        [hit(5_000)].into_iter().chain(backlog).chain([hit(5_050), Op::Tick(5_100)]),
+        [bad(5_000)].into_iter().chain(backlog).chain([bad(5_050), Op::Tick(5_100)]),
         &[
             "5000 m5000 Raised: Raised",
             "100 m100 Raised: Raised",
@@ -267,7 +267,7 @@ fn each_burst_of_late_matches_raises_an_alarm_separate_from_the_live_one() {
         ],
     );
     check(
-        [hit(0), Op::Act(Action::Shelve(at(500)), 0), late(-900)],
+        [bad(0), Op::Act(Action::Shelve(at(500)), 0), late(-900)],
         &["0 m0 Raised: Raised", "-1 m0 Shelved: Shelved", "-900 m-900 Raised: Shelved quietly"],
     );
 }
