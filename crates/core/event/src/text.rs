@@ -93,7 +93,7 @@ impl From<&str> for Text {
     #[inline(always)]
     fn from(text: &str) -> Self {
         if text.len() > INLINE_BYTES {
-            return Self(Repr::Shared(share(text)));
+            return Self(Repr::Shared(to_shared(text)));
         }
         Self::unpack(pack(text.as_bytes()) | (text.len() as u128) << (8 * INLINE_BYTES))
     }
@@ -101,7 +101,7 @@ impl From<&str> for Text {
 
 /// Copies the text to the heap, where clones share it.
 #[inline(never)]
-fn share(text: &str) -> Arc<Box<str>> {
+fn to_shared(text: &str) -> Arc<Box<str>> {
     Arc::new(text.into())
 }
 

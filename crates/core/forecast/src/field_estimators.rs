@@ -18,11 +18,10 @@ const MIN_R_SQUARED: f64 = 0.3;
 /// One estimator for each output column, keyed by column index. Each set of steps that an attempt
 /// can have taken has its own `FieldEstimators`.
 #[derive(Default, Serialize, Deserialize)]
-pub(crate) struct FieldEstimators(BTreeMap<u8, Column>);
+pub(crate) struct FieldEstimators(BTreeMap<u8, ColumnEstimator>);
 
-/// What has been learned about one output column.
 #[derive(Default, Serialize, Deserialize)]
-struct Column {
+struct ColumnEstimator {
     /// Whether the column holds integers, so that estimates are rounded.
     is_whole: bool,
     /// One regression for each numeric input that is known when the forecast is made.
@@ -96,7 +95,7 @@ impl FieldEstimators {
     }
 }
 
-impl Column {
+impl ColumnEstimator {
     /// Estimates the column's value from the numeric inputs `known`. A numeric column uses the best
     /// regression, or else its recent mean. Any other column uses the value that a majority of its
     /// recent values have, if there is one.

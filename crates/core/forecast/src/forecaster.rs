@@ -53,14 +53,14 @@ pub struct Forecaster {
     /// A lower bound on when the next timer of any model is due.
     next_due: Option<Timestamp>,
     /// For each rule, whether other rules read its predictions.
-    feeds: Vec<bool>,
+    has_readers: Vec<bool>,
     /// Runs the rules that read predictions. `None` if there are none.
     cascade: Option<Cascade>,
     /// See [`Options::report_all`].
     report_all: bool,
 }
 
-/// Converts a model's notice about `rule` into a [`Report`].
+/// Converts a model's notice about `rule` into a [`ForecasterOutput`].
 fn report(rule: usize, Notice { attempt, time, update, .. }: Notice) -> Report {
     Report::Attempt { rule, attempt, time, update }
 }
@@ -83,7 +83,7 @@ impl Forecaster {
         Self {
             models: models.collect(),
             next_due: None,
-            feeds: program.rules().iter().map(is_producer).collect(),
+            has_readers: program.rules().iter().map(is_producer).collect(),
             cascade: Cascade::new(program, options.min_probability.or(options.precision)),
             report_all: options.report_all,
         }
@@ -126,22 +126,22 @@ impl Forecaster {
             let event = CascadeInput::of_event(row.rule, row.time, row.values.to_vec());
             return cascade.extend([event]);
         }
-        let Some((rule, observed)) = Observation::of(output) else {
+        let Some((rule, progress)) = Observation::of(output) else {
             if let Output::Match(row) | Output::Retraction(row) = output {
                 self.tick(row.time, sink);
             }
             return sink(Report::Result(output));
         };
-        self.tick(observed.time, sink);
+        self.tick(progress.time, sink);
         let Some(model) = &mut self.models[rule] else { return };
-        let mut cascade = self.cascade.as_mut().filter(|_| self.feeds[rule]);
-        model.handle(&observed, &mut |notice| {
+        let mut cascade = self.cascade.as_mut().filter(|_| self.has_readers[rule]);
+        model.handle(&progress, &mut |notice| {
             if let Some(cascade) = &mut cascade {
                 cascade.extend(CascadeInput::of_notice(rule, notice, false));
             }
             sink(report(rule, notice));
         });
-        cascade.iter_mut().for_each(|it| it.extend(CascadeInput::of_observation(rule, &observed)));
+        cascade.iter_mut().for_each(|it| it.extend(CascadeInput::of_observation(rule, &progress)));
         self.next_due = self.next_due.into_iter().chain(model.next_due()).min();
     }
 
@@ -152,7 +152,8 @@ impl Forecaster {
             for (rule, model) in self.models.iter_mut().enumerate() {
                 let Some(model) = model else { continue };
                 model.tick(just_after, &mut |notice| {
-                    if let Some(cascade) = self.cascade.as_mut().filter(|_| self.feeds[rule]) {
+                    if let Some(cascade) = self.cascade.as_mut().filter(|_| self.has_readers[rule])
+                    {
                         cascade.extend(CascadeInput::of_notice(rule, notice, true));
                     }
                     sink(report(rule, notice));

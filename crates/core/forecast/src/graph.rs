@@ -19,12 +19,11 @@ const MAX_STATES: usize = 4096;
 /// One rule's counts of attempts, for each state.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Graph {
-    counts: BTreeMap<StepSet, Counts>,
+    counts: BTreeMap<StepSet, StateCounts>,
 }
 
-/// The counts for one state.
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-struct Counts {
+struct StateCounts {
     /// The attempts that have been in this state and then fired.
     fired: u64,
     /// The attempts that have been in this state and then failed.
@@ -58,9 +57,9 @@ pub struct Edge {
 }
 
 /// The states that an attempt has been in, in order.
-pub(crate) trait Path: Iterator<Item = StepSet> {}
+pub(crate) trait StatePath: Iterator<Item = StepSet> {}
 
-impl<I: Iterator<Item = StepSet>> Path for I {}
+impl<I: Iterator<Item = StepSet>> StatePath for I {}
 
 /// Splits a set of steps into sets of one step each.
 fn single_steps(steps: StepSet) -> impl Iterator<Item = StepSet> {
@@ -68,20 +67,20 @@ fn single_steps(steps: StepSet) -> impl Iterator<Item = StepSet> {
     (0..length).map(|step| 1 << step).filter(move |step| steps & step != 0)
 }
 
-/// The single steps that count as [seen in passing](Counts::seen_in_passing) when an attempt moves
-/// from state `from` to state `to`: the steps that it adds, unless `to` has only one step.
+/// The single steps that count as [`StateCounts::seen_in_passing`] when an attempt moves from state
+/// `from` to state `to`: the steps that it adds, unless `to` has only one step.
 fn seen_in_passing(from: StepSet, to: StepSet) -> impl Iterator<Item = StepSet> {
     single_steps(to & !from).filter(move |step| *step != to)
 }
 
 /// Calls `visit` on each state in `path`. Returns the steps in `taken` that were only seen in
 /// passing: those that were never the attempt's only step.
-fn walk(path: impl Path, taken: StepSet, visit: impl FnMut(&StepSet)) -> StepSet {
+fn walk(path: impl StatePath, taken: StepSet, visit: impl FnMut(&StepSet)) -> StepSet {
     let lone_steps = path.inspect(visit).filter(|state| state.is_power_of_two());
     lone_steps.fold(taken, |in_passing, step| in_passing & !step)
 }
 
-impl Counts {
+impl StateCounts {
     /// The counter of the attempts that fired, or of those that failed.
     fn ended(&mut self, fired: bool) -> &mut u64 {
         if fired { &mut self.fired } else { &mut self.failed }
@@ -109,7 +108,7 @@ impl Graph {
     }
 
     /// Counts an attempt as fired or failed in each state that it has been in.
-    pub(crate) fn resolve(&mut self, path: impl Path, taken: StepSet, fired: bool) {
+    pub(crate) fn resolve(&mut self, path: impl StatePath, taken: StepSet, fired: bool) {
         let in_passing = walk(path, taken, |&state| {
             let counts = self.counts.entry(state).or_default();
             counts.open -= 1;
@@ -122,7 +121,7 @@ impl Graph {
 
     /// Undoes [`Graph::resolve`]. Counters stop at zero, since an import may have replaced them
     /// with counts that do not include the attempt.
-    pub(crate) fn reopen(&mut self, path: impl Path, taken: StepSet, fired: bool) {
+    pub(crate) fn reopen(&mut self, path: impl StatePath, taken: StepSet, fired: bool) {
         let in_passing = walk(path, taken, |&state| {
             self.counts.entry(state).or_default().open += 1;
             self.uncount(state, |counts| counts.ended(fired));
@@ -143,24 +142,24 @@ impl Graph {
     }
 
     /// Decrements one of a state's counters, and forgets the state once all are zero.
-    fn uncount(&mut self, state: StepSet, which: impl FnOnce(&mut Counts) -> &mut u64) {
+    fn uncount(&mut self, state: StepSet, which: impl FnOnce(&mut StateCounts) -> &mut u64) {
         let Some(counts) = self.counts.get_mut(&state) else { return };
         let count = which(counts);
         *count = count.saturating_sub(1);
-        if *counts == Counts::default() {
+        if *counts == StateCounts::default() {
             self.counts.remove(&state);
         }
     }
 
     /// Removes the counts of an attempt that is still open.
-    pub(crate) fn withdraw(&mut self, path: impl Path) {
+    pub(crate) fn withdraw(&mut self, path: impl StatePath) {
         path.for_each(|state| self.counts.entry(state).or_default().open -= 1);
     }
 
     /// The probability of firing from `state`: the fraction that fired, of the ended attempts that
     /// were in it. This is the paper's Algorithm 2.
     pub(crate) fn probability(&self, state: StepSet) -> f64 {
-        self.counts.get(&state).and_then(Counts::fired_fraction).unwrap_or(PRIOR)
+        self.counts.get(&state).and_then(StateCounts::fired_fraction).unwrap_or(PRIOR)
     }
 
     /// Replaces the counts of ended attempts with those of `other`, and keeps the open attempts.
@@ -174,12 +173,12 @@ impl Graph {
 
     /// The counts of every state, as edges. Those with fewer steps come first.
     pub(crate) fn edges(&self, outline: &RuleOutline, threshold: f64) -> Vec<Edge> {
-        let reaches = |(state, counts): &(&StepSet, &Counts)| {
+        let reaches = |(state, counts): &(&StepSet, &StateCounts)| {
             !outline.branches.contains(state) && counts.fired_fraction() >= Some(threshold)
         };
         let enough: Vec<StepSet> =
             self.counts.iter().filter(reaches).map(|(state, _)| *state).collect();
-        let edge = |(state, counts): (&StepSet, &Counts)| Edge {
+        let edge = |(state, counts): (&StepSet, &StateCounts)| Edge {
             steps: single_steps(*state)
                 .filter_map(|step| outline.steps.get(step.trailing_zeros() as usize))
                 .map(|step| step.name.clone())

@@ -60,10 +60,10 @@ impl WaitCounts {
     /// Counts one attempt's `wait`, given as a fraction of the time limit, and whether it ended in
     /// a firing.
     pub(crate) fn add(&mut self, wait: f32, fired: bool) {
-        let (span, share) = locate(wait);
+        let (span, fraction) = locate(wait);
         self.ended[span] += 1;
         self.fired[span] += u64::from(fired);
-        self.parts[span] += (share * PARTS as f32) as u64;
+        self.parts[span] += (fraction * PARTS as f32) as u64;
     }
 
     /// For each span: the firings in it, and the time at risk.
@@ -111,15 +111,15 @@ impl LifeTable {
 
     /// The probability of firing within `wait`, a fraction of the time limit.
     pub(crate) fn probability(&self, wait: f32) -> f32 {
-        let (span, share) = locate(wait);
+        let (span, fraction) = locate(wait);
         let [before, after] = [self.cumulative[span], self.cumulative[span + 1]];
-        1.0 - (-(before + share * (after - before))).exp()
+        1.0 - (-(before + fraction * (after - before))).exp()
     }
 
-    /// The `share` quantile of the wait until a firing, given that the attempt fires within `left`.
-    /// The result and `left` are fractions of the time limit.
-    pub(crate) fn quantile(&self, share: f32, left: f32) -> f32 {
-        let hazard = -(1.0 - share * self.probability(left)).ln();
+    /// The `q` quantile of the wait until a firing, given that the attempt fires within `left`. The
+    /// result and `left` are fractions of the time limit.
+    pub(crate) fn quantile(&self, q: f32, left: f32) -> f32 {
+        let hazard = -(1.0 - q * self.probability(left)).ln();
         let span = self.cumulative[1..SPANS].partition_point(|sum| *sum < hazard);
         let [before, after] = [self.cumulative[span], self.cumulative[span + 1]];
         let covered = (hazard - before) / (after - before).max(f32::MIN_POSITIVE);

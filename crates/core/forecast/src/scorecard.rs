@@ -50,7 +50,6 @@ pub struct CalibrationBin {
     pub fired: u64,
 }
 
-/// `part / whole`, or `None` if `whole` is zero.
 fn ratio(part: f64, whole: u64) -> Option<f64> {
     (whole > 0).then(|| part / whole as f64)
 }

@@ -20,18 +20,18 @@ impl ThresholdStats {
         self.0.resize(CANDIDATES, (0.0, 0.0));
         let [first, last] =
             [floor, peak].map(|probability| (probability * CANDIDATES as f32) as usize);
-        for (predicted, hits) in self.0.iter_mut().take(last + 1).skip(first + 1) {
+        for (predicted, correct) in self.0.iter_mut().take(last + 1).skip(first + 1) {
             *predicted += 1.0 - *predicted / PRECISION_MEMORY;
-            *hits += f32::from(fired) - *hits / PRECISION_MEMORY;
+            *correct += f32::from(fired) - *correct / PRECISION_MEMORY;
         }
     }
 
-    /// The lowest threshold whose predictions have reached `precision`. If there is none, returns
-    /// the lowest threshold of at least `precision` that could still reach it with two more correct
-    /// predictions.
+    /// The lowest threshold whose predictions have reached `precision`, even with two more wrong
+    /// ones. Failing that, the lowest of at least `precision` that would reach it with two more
+    /// correct ones. Failing that, 0.99.
     pub(crate) fn lowest_reaching(&self, precision: f64) -> f64 {
-        let ratio = |(predicted, hits): &(f32, f32), extra_hits: f32| {
-            f64::from((hits + extra_hits) / (predicted + 2.0))
+        let ratio = |(predicted, correct): &(f32, f32), extra_correct: f32| {
+            f64::from((correct + extra_correct) / (predicted + 2.0))
         };
         let found =
             self.0.iter().position(|counts| counts.0 > 0.0 && ratio(counts, 0.0) >= precision);

@@ -15,7 +15,7 @@ use crate::learn::ModelInput;
 /// in forecast horizons.
 const MEMORIES: [f64; 2] = [0.25, 2.0];
 
-/// The largest magnitude that [`Line::score`] returns, in standard errors.
+/// The largest magnitude that [`TrendLine::score`] returns, in standard errors.
 const MAX_SCORE: f64 = 6.0;
 
 /// This many consecutive outliers are taken for a level shift, such as a refilled tank, and restart
@@ -25,7 +25,7 @@ const JUMP_READINGS: u8 = 3;
 /// A least-squares line with exponentially decaying weights. Times are in forecast horizons,
 /// relative to the latest reading.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-struct Line {
+struct TrendLine {
     /// The sum of the readings' weights.
     weight: f64,
     /// The weighted mean of the readings' times.
@@ -40,7 +40,7 @@ struct Line {
     value_value: f64,
 }
 
-impl Line {
+impl TrendLine {
     /// Advances the time origin by `elapsed`, and decays the weights with time constant `memory`.
     fn age(&mut self, elapsed: f64, memory: f64) {
         // Keep at least 80% of the weight, so that the line is fitted to several readings even if
@@ -92,16 +92,16 @@ impl Line {
 
 /// The trend of one comparison's margin, which is positive where the comparison holds.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-struct Margin {
+struct MarginTrend {
     /// The latest margin. `None` if there is none yet, or if it was NaN or too large to use.
     latest: Option<f64>,
     /// The quick line and the slow line.
-    lines: [Line; 2],
+    lines: [TrendLine; 2],
     /// The number of consecutive outliers up to the latest reading.
     outliers: u8,
 }
 
-impl Margin {
+impl MarginTrend {
     /// Adds the margin `value`, measured `elapsed` forecast horizons after the previous one.
     fn add(&mut self, elapsed: f64, value: f64) {
         self.lines.iter_mut().zip(MEMORIES).for_each(|(line, memory)| line.age(elapsed, memory));
@@ -147,7 +147,7 @@ impl Margin {
 /// The trends of one series: one for each of the rule's comparisons.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Trends {
-    margins: Vec<Margin>,
+    margins: Vec<MarginTrend>,
     /// The time of the latest reading.
     pub(crate) time: Timestamp,
     /// The time between the last two readings, in forecast horizons.
@@ -164,7 +164,7 @@ impl Trends {
     pub(crate) const INPUTS: usize = 3;
 
     pub(crate) fn new(time: Timestamp, horizon: &ForecastHorizon) -> Self {
-        Self { margins: vec![Margin::default(); horizon.comparisons.len()], time, gap: 0.0 }
+        Self { margins: vec![MarginTrend::default(); horizon.comparisons.len()], time, gap: 0.0 }
     }
 
     /// Adds one reading. `values` has its margin for each comparison.
@@ -175,13 +175,12 @@ impl Trends {
     }
 
     /// The trends of the comparisons whose bits are set in `way`.
-    fn of_way(&self, way: u32) -> impl Iterator<Item = &Margin> {
+    fn of_way(&self, way: u32) -> impl Iterator<Item = &MarginTrend> {
         comparisons_of(way).filter_map(|comparison| self.margins.get(comparison))
     }
 
-    /// How strongly the trends point to a firing, in standard errors. This is the maximum, over the
-    /// sets of comparisons that can fire the rule, of the lowest [`Margin::firing_score`] in the
-    /// set.
+    /// How strongly the trends point to a firing, in standard errors. Each set of comparisons that
+    /// can fire the rule takes its lowest [`MarginTrend::firing_score`], and the highest set wins.
     pub(crate) fn firing_score(&self, horizon: &ForecastHorizon, line: usize) -> f64 {
         let weakest =
             |way: &u32| self.of_way(*way).map(|m| m.firing_score(line)).fold(MAX_SCORE, f64::min);
@@ -192,7 +191,7 @@ impl Trends {
     /// and the slow line's standard error.
     pub(crate) fn inputs(&self) -> impl Iterator<Item = ModelInput> {
         let numbers =
-            self.margins.iter().flat_map(|Margin { latest, lines: [quick, slow], .. }| {
+            self.margins.iter().flat_map(|MarginTrend { latest, lines: [quick, slow], .. }| {
                 [*latest, Some(quick.slope()), slow.std_error(0.0)]
             });
         numbers.map(|number| ModelInput::Number(number.unwrap_or(f64::NAN)))

@@ -64,7 +64,6 @@ impl EventReader {
 /// Every column except `type` becomes a field, with the time first. Only mapped readings have ids.
 pub struct ReadingReader(ReadingPipeline);
 
-/// The pipeline behind a [`ReadingReader`].
 enum ReadingPipeline {
     /// Reads a file without a mapping: each column is a field.
     Flat(Box<Pipeline<Decoder<ReadingBuilder>>>),

@@ -8,7 +8,6 @@ use crate::diagnostic::{Diagnostic, Span};
 use crate::syntax::ast::{Grouping, Statement, StatementKind};
 use crate::syntax::quote;
 
-/// The statement that is being planned, with its environment and its EPL context.
 #[derive(Clone, Copy)]
 pub(crate) struct StatementContext<'c, 'a> {
     pub(crate) env: &'c Environment<'a>,

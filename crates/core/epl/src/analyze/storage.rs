@@ -5,7 +5,8 @@ use portent_plan::{
     Rule, StoreKind,
 };
 
-/// Decides in what order rows leave their groups, and which slots of each row a window stores.
+/// Decides in what order rows leave their groups, and which slots of each row a window stores. Also
+/// sets `uses_prev`, and removes a `#keepall` whose rows nothing reads.
 pub(crate) fn plan_storage(rule: &mut Rule) {
     if rule.stores.own.as_ref().is_some_and(|store| store.kind != StoreKind::AggregateTable) {
         return;
@@ -16,7 +17,7 @@ pub(crate) fn plan_storage(rule: &mut Rule) {
     let shows_leaving_rows =
         rule.output.per_group || rule.uses_remove_stream() || has_output_clause;
     let Rule { windowing, output, .. } = rule;
-    let is_shown = !output.per_group
+    let outputs_snapshots = !output.per_group
         && output.clause.as_ref().is_some_and(|it| it.has_mode(OutputMode::Snapshot));
     let results = || output.results();
     let accumulators = windowing.accumulators.iter().flat_map(AccumulatorSpec::exprs);
@@ -27,10 +28,9 @@ pub(crate) fn plan_storage(rule: &mut Rule) {
     let mut read: Vec<&Expr> = previous.map(|previous| &previous.args[0]).collect();
     windowing.uses_prev = !read.is_empty();
     if !windowing.uses_prev
-        && !is_shown
+        && !outputs_snapshots
         && matches!(&windowing.windows.buffers[..], [it] if it.batch.is_none() && it.policies.is_empty())
     {
-        // Nothing ever leaves `#keepall`, and nothing reads its rows, so drop the window.
         windowing.windows = DataWindows::default();
     }
     if windowing.windows.buffers.is_empty() {
@@ -39,7 +39,7 @@ pub(crate) fn plan_storage(rule: &mut Rule) {
     read.extend(
         windowing.windows.policies().flat_map(ExpiryPolicy::exprs).chain(&windowing.group_by),
     );
-    if windowing.windows.batch().is_some() || is_shown {
+    if windowing.windows.batch().is_some() || outputs_snapshots {
         read.extend(everything);
     } else if shows_leaving_rows {
         read.extend(results().chain(windowing.filter.iter().filter(|filter| filter.uses_prev())));

@@ -20,7 +20,6 @@ const NAMES: [(&str, Type); 10] = [
     ("float", Type::Double),
 ];
 
-/// Every type name that EPL accepts.
 pub(crate) fn names() -> impl Iterator<Item = &'static str> {
     NAMES.into_iter().map(|(name, _)| name)
 }

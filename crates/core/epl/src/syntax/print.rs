@@ -62,9 +62,9 @@ impl Expr {
 
 /// Displays operands with a separator between them. An operand whose precedence is below the third
 /// field is put in parentheses.
-struct Joined<'a>(&'a [Expr], &'a str, u8);
+struct Separated<'a>(&'a [Expr], &'a str, u8);
 
-impl Display for Joined<'_> {
+impl Display for Separated<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> Result {
         let Self(operands, separator, level) = *self;
         for (index, operand) in operands.iter().enumerate() {
@@ -80,8 +80,8 @@ impl Display for Joined<'_> {
 }
 
 /// Displays an expression, in parentheses if its precedence is below `level`.
-fn operand(expr: &Expr, level: u8) -> Joined<'_> {
-    Joined(std::slice::from_ref(expr), "", level)
+fn operand(expr: &Expr, level: u8) -> Separated<'_> {
+    Separated(std::slice::from_ref(expr), "", level)
 }
 
 impl Display for Expr {
@@ -102,8 +102,8 @@ impl Display for Expr {
                 f.write_str(&parts.collect::<Vec<_>>().join(" "))
             }
             ExprKind::Member(owner, name) => write!(f, "{owner}.{}", name.text),
-            ExprKind::Index(list, index) => write!(f, "{list}[{}]", Joined(index, ",", 0)),
-            ExprKind::Array(items) => write!(f, "{{{}}}", Joined(items, ",", 0)),
+            ExprKind::Index(list, index) => write!(f, "{list}[{}]", Separated(index, ",", 0)),
+            ExprKind::Array(items) => write!(f, "{{{}}}", Separated(items, ",", 0)),
             ExprKind::Subquery(select) => match &select.columns[..] {
                 [Column::Value(_, Some(alias))] => f.write_str(&alias.text),
                 [Column::Value(value, None)] => value.fmt(f),
@@ -114,10 +114,10 @@ impl Display for Expr {
             ExprKind::Cast(value, ty) => write!(f, "cast({value},{})", ty.text),
             ExprKind::Negate(value) => write!(f, "-1*{}", operand(value, level)),
             ExprKind::Not(value) => write!(f, "not {}", operand(value, level)),
-            ExprKind::Operator(operator, all) => Joined(all, operator.symbol(), level).fmt(f),
+            ExprKind::Operator(operator, all) => Separated(all, operator.symbol(), level).fmt(f),
             ExprKind::Test { test, negated, operands } => {
                 let not = if *negated { "not " } else { "" };
-                let rest = |separator| Joined(&operands[1..], separator, level);
+                let rest = |separator| Separated(&operands[1..], separator, level);
                 operand(&operands[0], level).fmt(f)?;
                 match test {
                     Test::Is => write!(f, " is {not}{}", rest("")),
@@ -154,7 +154,7 @@ impl Display for Call {
             None => write!(f, "{}(", self.name.text.to_lowercase())?,
         }
         f.write_str(if self.distinct { "distinct " } else { "" })?;
-        Joined(&self.args, ",", 0).fmt(f)?;
+        Separated(&self.args, ",", 0).fmt(f)?;
         self.filter.iter().try_for_each(|filter| write!(f, ",filter:{filter}"))?;
         f.write_str(")")
     }

@@ -19,7 +19,6 @@ fn compile(rules: &str) -> Compilation {
     portent_epl::compile(&format!("{SCHEMAS}\n{rules}"), &options)
 }
 
-/// Compiles the rules, and panics if they have an error.
 fn program(rules: &str) -> Program {
     let compilation = compile(rules);
     compilation.program.unwrap_or_else(|| panic!("{:?}", compilation.diagnostics))

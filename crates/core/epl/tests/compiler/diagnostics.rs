@@ -92,7 +92,6 @@ fn compile(source: &str) -> Compilation {
     portent_epl::compile(source, &Default::default())
 }
 
-/// The codes of the diagnostics that the source gets.
 fn codes(source: &str) -> Vec<&'static str> {
     compile(source).diagnostics.iter().map(|diagnostic| diagnostic.code()).collect()
 }

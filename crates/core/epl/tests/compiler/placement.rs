@@ -8,7 +8,6 @@ const DECLARATIONS: &str = "
     create schema B(vehicle string, mac string, v double);
     create context PerTruck partition by vehicle from A, vehicle from B;";
 
-/// Compiles one rule, and returns its placement.
 fn placement(rule: &str, key_field: Option<&str>) -> Placement {
     let mut options = portent_epl::Options::default();
     options.key_field = key_field.map(str::to_owned);

@@ -91,9 +91,9 @@ impl DependentForecasts {
         threshold: f64,
         sink: Sink,
     ) {
-        let (values, marks) = row.values.split_at(width);
+        let (values, ids) = row.values.split_at(width);
         let is_confirmed = |id: &u64| self.predictions.get(id).is_some_and(|it| it.is_confirmed);
-        let numbers = marks.iter().filter_map(|mark| Some(mark.as_int()? as u64));
+        let numbers = ids.iter().filter_map(|id| Some(id.as_int()? as u64));
         let numbers = Vec::from_iter(numbers.filter(|number| !is_confirmed(number)));
         let active = |number| self.predictions.get(number).filter(|it| !it.is_withdrawn);
         let predictions: Option<Vec<_>> = numbers.iter().map(active).collect();

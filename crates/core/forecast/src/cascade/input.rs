@@ -71,8 +71,8 @@ impl CascadeInput {
 
     /// Converts an engine's report that an attempt has fired to an [`InputKind::Match`] input.
     /// `None` for any other report.
-    pub fn of_observation(rule: usize, observed: &Observation) -> Option<Self> {
-        matches!(observed.kind, ObservationKind::End { fired: true, .. })
-            .then(|| Self::new(rule, observed.time, InputKind::Match, observed.subject, Vec::new()))
+    pub fn of_observation(rule: usize, progress: &Observation) -> Option<Self> {
+        matches!(progress.kind, ObservationKind::End { fired: true, .. })
+            .then(|| Self::new(rule, progress.time, InputKind::Match, progress.subject, Vec::new()))
     }
 }

@@ -1,9 +1,9 @@
 //! The cascade runs the rules that read other rules' predictions. Its inputs are those predictions,
 //! and the real events that the rules also need.
 //!
-//! **Readers** are the rules that read predicted events. A **shadow** (unrelated to shadow rule
-//! sets) is a copy of a rule with `predicted_steps`, whose matches become forecasts. The predictor
-//! service uses this module directly.
+//! **Readers** are the rules that read predicted events. A **speculative rule** is a copy of a rule
+//! with `predicted_steps`, whose matches become forecasts. The predictor service uses this module
+//! directly.
 
 mod dependent;
 mod input;
@@ -43,7 +43,7 @@ pub struct Cascade {
     /// Runs the rules that read predicted events.
     readers: RuleEngine,
     /// Runs the copies of the rules in which a prediction may stand in for a step.
-    shadows: RuleEngine,
+    speculative: RuleEngine,
     /// For each rule: the type of the real events that it forwards or produces, and the type of the
     /// predicted events, if any.
     types: Vec<(Option<EventType>, Option<EventType>)>,
@@ -62,8 +62,8 @@ pub struct Cascade {
 
 /// The serialized form of a [`Cascade`]. `B` is [`DependentForecasts`] or a reference to it.
 #[derive(Serialize, Deserialize)]
-struct Saved<B> {
-    /// The checkpoints of the `readers` and `shadows` engines, in that order.
+struct SavedCascade<B> {
+    /// The checkpoints of the `readers` and `speculative` engines, in that order.
     engines: [Vec<u8>; 2],
     forecasts: B,
 }
@@ -108,7 +108,7 @@ impl Cascade {
         };
         Some(Self {
             readers: RuleEngine::new(program, &plan.readers),
-            shadows: RuleEngine::new(program, &plan.shadows),
+            speculative: RuleEngine::new(program, &plan.shadows),
             types: types.collect(),
             names: rules.clone().map(|rule| xxh3_64(rule.name.as_bytes())).collect(),
             widths: rules.clone().map(|rule| rule.output.columns.len()).collect(),
@@ -123,7 +123,7 @@ impl Cascade {
     /// Sets the bytes of state that each rule may hold, and limits its output between calls of
     /// [`Self::end_message`].
     pub fn set_limits(&mut self, room_bytes: Option<usize>) {
-        for RuleEngine { program, engine, limits } in [&mut self.readers, &mut self.shadows] {
+        for RuleEngine { program, engine, limits } in [&mut self.readers, &mut self.speculative] {
             engine.set_room(room_bytes);
             *limits = Some((room_bytes, OutputBudget::new(program, engine, |_| 0)));
         }
@@ -132,7 +132,7 @@ impl Cascade {
     /// Resets the budgets that limit the rules' output. Call this after each input message. Any
     /// excess is not carried over to the next one, since a slow predictor delays no other service.
     pub fn end_message(&mut self) {
-        for RuleEngine { engine, limits, .. } in [&mut self.readers, &mut self.shadows] {
+        for RuleEngine { engine, limits, .. } in [&mut self.readers, &mut self.speculative] {
             let Some((_, budget)) = limits else { continue };
             budget.end_message(usize::MAX, engine, &mut |_| {});
         }
@@ -160,7 +160,7 @@ impl Cascade {
     pub fn advance(&mut self, time: Timestamp, sink: Sink) {
         let tick = Record { time, event: None };
         self.readers.handle(tick, &mut |output| sink(CascadeOutput::Result(output)));
-        self.shadows.handle(tick, &mut |_| {});
+        self.speculative.handle(tick, &mut |_| {});
     }
 
     /// Runs a real or predicted event through both engines, or applies an outcome to the forecasts.
@@ -168,7 +168,7 @@ impl Cascade {
         let &CascadeInput { time, rule, id, kind, ref values, .. } = input;
         let (real, predicted) = self.types[rule];
         let prediction = mix(self.names[rule], id);
-        let (ty, mark) = match kind {
+        let (ty, prediction_id) = match kind {
             InputKind::Event => (real, Value::Null),
             InputKind::Prediction => (predicted, Value::Int(prediction as i64)),
             InputKind::Match => {
@@ -194,8 +194,8 @@ impl Cascade {
 
         let (fields, extras) = values.split_at(self.widths[rule]);
         self.forecasts.add_prediction(prediction, extras);
-        let marked = [fields, &[mark]].concat();
-        self.shadows.handle(record(real, &marked), &mut |output| {
+        let with_id = [fields, &[prediction_id]].concat();
+        self.speculative.handle(record(real, &with_id), &mut |output| {
             let Output::Match(row) = output else { return };
             let (width, threshold) = (self.widths[row.rule], self.thresholds[row.rule]);
             let sink = &mut notify(&self.names, sink);
@@ -213,14 +213,14 @@ impl Cascade {
     /// The cascade's state, for [`Self::restore`].
     pub fn save(&self) -> Vec<u8> {
         let engines =
-            [&self.readers, &self.shadows].map(|part| part.engine.checkpoint(&part.program));
-        seal(&Saved { engines, forecasts: &self.forecasts })
+            [&self.readers, &self.speculative].map(|part| part.engine.checkpoint(&part.program));
+        seal(&SavedCascade { engines, forecasts: &self.forecasts })
     }
 
     /// Starts the suspended rules afresh, as [`Engine::resume`] does.
     pub fn resume(&mut self) {
         self.readers.engine.resume();
-        self.shadows.engine.resume();
+        self.speculative.engine.resume();
     }
 
     /// Restores a saved state. If the rules have been edited since, `previous` is the cascade
@@ -230,9 +230,9 @@ impl Cascade {
         saved: &[u8],
         previous: Option<&Self>,
     ) -> Result<(), UnreadableModel> {
-        let Saved { engines, forecasts } = unseal(saved)?;
-        let previous = [previous.map(|it| &it.readers), previous.map(|it| &it.shadows)];
-        let parts = [&mut self.readers, &mut self.shadows].into_iter().zip(previous);
+        let SavedCascade { engines, forecasts } = unseal(saved)?;
+        let previous = [previous.map(|it| &it.readers), previous.map(|it| &it.speculative)];
+        let parts = [&mut self.readers, &mut self.speculative].into_iter().zip(previous);
         for ((part, previous), saved) in parts.zip(engines) {
             let carryover = previous.map(|old| Carryover::between(&old.program, &part.program));
             let restored =

@@ -1,5 +1,5 @@
-//! A harness for the forecaster, and tests of `Method::Paper`: the counting method of the paper
-//! that the crate's documentation cites.
+//! A harness for the forecaster, and tests of `ForecastMethod::Paper`: the counting method of the
+//! paper that the crate's documentation cites.
 
 mod cascade;
 mod learned;
@@ -68,7 +68,7 @@ impl Harness {
     }
 
     /// Sends an event of type `A`, `B` or `C`, and returns the last forecast that it gives.
-    fn reading(&mut self, ty: &str, time_ms: i64, truck: &str, x: f64) -> Option<Estimate> {
+    fn truck_event(&mut self, ty: &str, time_ms: i64, truck: &str, x: f64) -> Option<Estimate> {
         self.event(ty, time_ms, vec![truck.into(), x.into(), "red".into()])
     }
 

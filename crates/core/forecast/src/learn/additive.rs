@@ -56,10 +56,10 @@ impl Additive {
     /// nearest points (knots) of its piecewise linear effect, each weighted by its nearness.
     pub(super) fn number(state: u64, input: u16, score: f32, hashed: &mut Vec<Feature>) {
         let position = (score + MAX_SCORE) * KNOT_DENSITY;
-        let (knot, share) = (position as u16, position - f32::from(position as u16));
+        let (knot, fraction) = (position as u16, position - f32::from(position as u16));
         for slope in indexes(state, input, 0) {
             let after = |steps: u16| (slope + steps) % (1 << TABLE_BITS);
-            let [low, high] = [(after(knot + 1), 1.0 - share), (after(knot + 2), share)];
+            let [low, high] = [(after(knot + 1), 1.0 - fraction), (after(knot + 2), fraction)];
             hashed.extend([(slope, score * 0.5), low, high]);
         }
     }
@@ -72,16 +72,16 @@ impl Additive {
         hashed.iter().map(|&(index, value)| self.0[usize::from(index)].mean * value).sum()
     }
 
-    /// Updates the features' weights from one example. `log_odds` is what was predicted, `label` is
-    /// 1 if the attempt fired and 0 if not, and `weight` is how much the example counts.
-    pub(super) fn learn(&mut self, hashed: &[Feature], log_odds: f32, label: f32, weight: f32) {
+    /// Updates the features' weights from one example. `log_odds` is what was predicted, `outcome`
+    /// is 1 if the attempt fired and 0 if not, and `weight` is how much the example counts.
+    pub(super) fn learn(&mut self, hashed: &[Feature], log_odds: f32, outcome: f32, weight: f32) {
         self.0.resize(1 << TABLE_BITS, Posterior { mean: 0.0, variance: PRIOR_VARIANCE });
         let variance =
             |&(index, value): &Feature| self.0[usize::from(index)].variance * value * value;
         let probability = sigmoid(log_odds);
         let information = weight * probability * (1.0 - probability);
         let damping = (1.0 + information * hashed.iter().map(variance).sum::<f32>()).recip();
-        let (step, shrink) = (weight * (label - probability) * damping, information * damping);
+        let (step, shrink) = (weight * (outcome - probability) * damping, information * damping);
         let drift = weight * DRIFT;
         for &(index, value) in hashed {
             let posterior = &mut self.0[usize::from(index)];

@@ -50,9 +50,9 @@ impl Kalman {
         dot(&self.weights, features)
     }
 
-    /// Updates the weights from one example. `label` is 1 if the attempt fired and 0 if not, and
+    /// Updates the weights from one example. `outcome` is 1 if the attempt fired and 0 if not, and
     /// `weight` is how much the example counts.
-    pub(super) fn learn(&mut self, features: &[f32], label: f32, weight: f32) {
+    pub(super) fn learn(&mut self, features: &[f32], outcome: f32, weight: f32) {
         let width = features.len();
         self.gain.clear();
         self.gain.resize(width, 0.0);
@@ -67,7 +67,7 @@ impl Kalman {
         let probability = sigmoid(self.sum(features));
         let information = weight * (probability * (1.0 - probability)).max(LEAST_INFORMATION);
         let damping = (1.0 + information * variance).recip();
-        add_scaled(&mut self.weights, &self.gain, weight * (label - probability) * damping);
+        add_scaled(&mut self.weights, &self.gain, weight * (outcome - probability) * damping);
         let drift = weight * DRIFT;
         for (at, row) in self.covariance.chunks_exact_mut(width).enumerate() {
             add_scaled(row, &self.gain, -self.gain[at] * information * damping);

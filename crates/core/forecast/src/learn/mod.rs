@@ -158,7 +158,7 @@ impl Learner {
     }
 
     /// Updates the running mean and variance of each numeric input.
-    pub(crate) fn observe(&mut self, inputs: &[(u16, ModelInput)]) {
+    pub(crate) fn update_scalers(&mut self, inputs: &[(u16, ModelInput)]) {
         for &(number, input) in inputs {
             if let ModelInput::Number(value) = input {
                 let number = usize::from(number);
@@ -179,11 +179,11 @@ impl Learner {
         fired: bool,
         weight: f32,
     ) {
-        let label = f32::from(fired);
+        let outcome = f32::from(fired);
         for (loss, prediction) in self.losses.iter_mut().zip(earlier.0) {
-            *loss += weight * ((prediction - label).powi(2) - *loss / LOSS_MEMORY);
+            *loss += weight * ((prediction - outcome).powi(2) - *loss / LOSS_MEMORY);
         }
-        self.additive.learn(&example.hashed, example.additive, label, weight);
+        self.additive.learn(&example.hashed, example.additive, outcome, weight);
         let width = example.features.len();
         if self.filter(example).is_none() {
             let used: usize = self.filters.values().map(|f| f.weights().len().pow(2)).sum();
@@ -193,7 +193,7 @@ impl Learner {
             self.filters.insert(example.state, Kalman::new(width));
         }
         if let Some(filter) = self.filters.get_mut(&example.state) {
-            filter.learn(&example.features, label, weight);
+            filter.learn(&example.features, outcome, weight);
         }
     }
 

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::observation::Observation;
+use super::progress::Observation;
 use crate::learn::{ExpertOutputs, ModelInput};
 use crate::scorecard::{Scorecard, Tally};
 use crate::trend::Trends;
@@ -57,13 +57,12 @@ pub(super) struct Attempt {
     /// The hash of the attempt's key or, for a window rule, of its key and group.
     subject: u64,
     /// One point for each forecast of the attempt, oldest first.
-    pub(super) points: SmallVec<[Point; 2]>,
+    pub(super) points: SmallVec<[ForecastPoint; 2]>,
     /// The learner's inputs that are specific to the rule: the fields of the steps' events, or a
     /// window rule's trend measures.
     pub(super) inputs: SmallVec<[ModelInput; 4]>,
     /// When a forecast of the attempt first became a prediction, if one has.
     pub(super) predicted_at: Option<Timestamp>,
-    /// Whether the attempt's prediction has been withdrawn.
     pub(super) is_withdrawn: bool,
     /// When to withdraw the attempt's prediction, unless it advances first.
     pub(super) stale_at: Option<Timestamp>,
@@ -92,7 +91,7 @@ pub(super) struct WindowSample {
 
 /// A set of steps that an attempt reached, and the forecast made at that moment.
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Point {
+pub(super) struct ForecastPoint {
     /// The steps that the attempt had taken.
     pub(super) state: StepSet,
     /// Whether [`crate::graph::Graph`] counted the attempt in `state`. False if the graph was full.
@@ -113,15 +112,15 @@ pub(super) struct Point {
 
 /// The kinds of timer that an attempt can have.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(super) enum Timer {
+pub(super) enum TimerKind {
     /// The period that a window rule's forecast covers has passed.
-    Expiry,
+    Deadline,
     /// A prediction is to be withdrawn, because its attempt has gone too long without a new step.
     Withdrawal,
 }
 
 /// When a timer is due, its kind, and its attempt.
-pub(super) type TimerEntry = (Timestamp, Timer, AttemptId);
+pub(super) type TimerEntry = (Timestamp, TimerKind, AttemptId);
 
 impl InputLayout {
     pub(super) fn new(outline: &RuleOutline) -> Self {
@@ -166,13 +165,12 @@ impl Attempt {
         self.points.last().map_or(0, |point| point.state)
     }
 
-    /// The attempt's latest point.
-    pub(super) fn last(&self) -> &Point {
+    pub(super) fn last(&self) -> &ForecastPoint {
         self.points.last().expect("an attempt is stored once it has a point")
     }
 
     /// The time from the attempt's start to the deadline that it had at `point`.
-    pub(super) fn time_limit(&self, point: &Point) -> Option<Period> {
+    pub(super) fn time_limit(&self, point: &ForecastPoint) -> Option<Period> {
         Some(point.deadline? - self.points[0].time)
     }
 
@@ -215,17 +213,28 @@ impl Attempt {
 
     pub(super) fn add_point(
         &mut self,
-        observed: &Observation,
+        progress: &Observation,
         state: StepSet,
         deadline: Option<Timestamp>,
-    ) -> &mut Point {
-        let (time, pending, at) = (observed.time, observed.pending, self.points.len());
-        self.points.push(Point { state, time, deadline, pending, ..Point::default() });
+    ) -> &mut ForecastPoint {
+        let (time, pending, at) = (progress.time, progress.pending, self.points.len());
+        self.points.push(ForecastPoint {
+            state,
+            time,
+            deadline,
+            pending,
+            ..ForecastPoint::default()
+        });
         &mut self.points[at]
     }
 
-    /// Removes and returns the last point, unless its time is before `from`.
-    pub(super) fn pop_point(&mut self, from: Timestamp, layout: &InputLayout) -> Option<Point> {
+    /// Removes and returns the last point, unless its time is before `from`. Also clears the inputs
+    /// that its steps set, and `stale_at`.
+    pub(super) fn pop_point(
+        &mut self,
+        from: Timestamp,
+        layout: &InputLayout,
+    ) -> Option<ForecastPoint> {
         self.points.last().filter(|point| point.time >= from)?;
         let point = self.points.pop()?;
         for range in layout.ranges_of(point.state & !self.state()) {
@@ -262,8 +271,9 @@ impl Attempt {
 
     /// The timers that are set for this attempt.
     pub(super) fn timers(&self, id: AttemptId) -> impl Iterator<Item = TimerEntry> + use<> {
-        let expiry = self.sample.and(self.last().deadline).map(|due| (due, Timer::Expiry, id));
-        expiry.into_iter().chain(self.stale_at.map(|due| (due, Timer::Withdrawal, id)))
+        let expiry =
+            self.sample.and(self.last().deadline).map(|due| (due, TimerKind::Deadline, id));
+        expiry.into_iter().chain(self.stale_at.map(|due| (due, TimerKind::Withdrawal, id)))
     }
 
     /// Writes into `out` the learner's inputs, with their ids, as they were known at

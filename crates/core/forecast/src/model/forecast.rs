@@ -5,7 +5,7 @@ use portent_engine::AttemptId;
 use portent_event::Period;
 use portent_plan::StepSet;
 
-use super::attempt::{Attempt, NO_BOUND, Point};
+use super::attempt::{Attempt, ForecastPoint, NO_BOUND};
 use super::learned::StateStats;
 use super::{AttemptUpdate, Method, Model, Notice, Observation, Reason, Sink};
 use crate::learn::logistic::{logit, sigmoid};
@@ -38,25 +38,26 @@ fn refill<T: Default, S>(
 }
 
 /// The time from `point` until its deadline, or until [`NO_BOUND`] if it has none.
-fn time_left(point: &Point) -> Period {
+fn time_left(point: &ForecastPoint) -> Period {
     point.deadline.unwrap_or(NO_BOUND).max(point.time) - point.time
 }
 
 /// The `q` quantile of the wait from `point` until a firing, given that the attempt fires by its
 /// deadline. `None` if too little has been learned.
-fn quantile(stats: Option<&StateStats>, point: &Point, q: f64) -> Option<Period> {
+fn quantile(stats: Option<&StateStats>, point: &ForecastPoint, q: f64) -> Option<Period> {
     let (stats, left) = (stats?, time_left(point));
     stats.waits.quantile(q, left).or_else(|| stats.quantile(q as f32, left))
 }
 
 impl Model {
-    /// Forecasts an attempt's latest point, and stores the attempt as open. `trend` has the 10%,
-    /// 50% and 90% quantiles of the wait, if a window rule's trend gives them.
+    /// Forecasts an attempt's latest point, and stores the attempt as open. Sends `sink` the
+    /// forecast if it is to be reported, and makes or schedules any withdrawal. `trend` has the
+    /// 10%, 50% and 90% quantiles of the wait, if a window rule's trend gives them.
     pub(super) fn forecast(
         &mut self,
         id: AttemptId,
         mut attempt: Box<Attempt>,
-        observed: &Observation,
+        progress: &Observation,
         trend: Option<[Period; 3]>,
         sink: Sink,
     ) {
@@ -83,7 +84,7 @@ impl Model {
         }
         let whole = [Period::default(), Period::from_millis(left.millis() / 2), left];
         let [earliest, expected, latest] =
-            waits.unwrap_or(whole).map(|wait| observed.time + wait.clamp(Period::default(), left));
+            waits.unwrap_or(whole).map(|wait| progress.time + wait.clamp(Period::default(), left));
         (attempt.points[at].earliest, attempt.points[at].latest) = (earliest, latest);
 
         let (probability, threshold) = (attempt.last().probability, state.scorecard.threshold);
@@ -91,7 +92,7 @@ impl Model {
             attempt.predicted_at.is_none() && !attempt.sample.is_some_and(|s| s.is_preceded);
         let predicted = may_be_first && probability >= threshold;
         if predicted {
-            attempt.predicted_at = Some(observed.time);
+            attempt.predicted_at = Some(progress.time);
         }
         let is_revocable = attempt.is_active_prediction() && self.method == Method::Learned;
         let least = self.least_probability();
@@ -103,20 +104,20 @@ impl Model {
             let to_come = least / (1.0 - least) * (1.0 - probability) / probability;
             let stats = self.state.learned.states.get(&attempt.state());
             let wait = quantile(stats, attempt.last(), 1.0 - to_come).filter(|wait| *wait < left);
-            attempt.stale_at = wait.map(|wait| (observed.time + wait).max(expected));
+            attempt.stale_at = wait.map(|wait| (progress.time + wait).max(expected));
         }
         if predicted || self.reports_all {
             let estimate = &mut self.estimate;
             (estimate.probability, estimate.earliest) = (probability, earliest);
             (estimate.expected, estimate.latest) = (expected, latest);
-            self.describe(&attempt, observed);
+            self.describe(&attempt, progress);
             let update = AttemptUpdate::Forecast(&self.estimate);
-            sink(Notice { attempt: id, time: observed.time, predicted, update });
+            sink(Notice { attempt: id, time: progress.time, predicted, update });
         }
         self.state.timers.extend(attempt.timers(id));
         self.state.open.insert(id, attempt);
         if is_revocable && probability < least {
-            self.withdraw(id, observed.time, "it has become unlikely", sink);
+            self.withdraw(id, progress.time, "it has become unlikely", sink);
         }
     }
 
@@ -127,7 +128,7 @@ impl Model {
 
     /// Fills in the missing steps, the values and the reasons of `self.estimate`. These are
     /// computed only for a forecast that is reported.
-    fn describe(&mut self, attempt: &Attempt, observed: &Observation) {
+    fn describe(&mut self, attempt: &Attempt, progress: &Observation) {
         let estimate = &mut self.estimate;
         let taken = attempt.state();
         let branch = self.outline.branches.iter().find(|branch| *branch & taken != 0);
@@ -135,16 +136,16 @@ impl Model {
         let steps = self.outline.steps.iter().zip(0..StepSet::BITS);
         let names = steps.filter(|(_, bit)| missing >> bit & 1 == 1).map(|(step, _)| &step.name);
         refill(&mut estimate.missing, names, String::clone_from);
-        observed.values.clone_into(&mut estimate.values);
+        progress.values.clone_into(&mut estimate.values);
         estimate.estimated = 0;
         if self.method == Method::Paper {
             return;
         }
         let learned = &self.state.learned;
-        if let Some(stats) = learned.states.get(&taken).filter(|_| observed.pending != 0) {
-            self.scratch.gather_numbers(observed.time);
+        if let Some(stats) = learned.states.get(&taken).filter(|_| progress.pending != 0) {
+            self.scratch.gather_numbers(progress.time);
             estimate.estimated =
-                stats.estimates.fill(observed.pending, &self.scratch.numbers, &mut estimate.values);
+                stats.estimates.fill(progress.pending, &self.scratch.numbers, &mut estimate.values);
         }
 
         let start = if attempt.sample.is_some() { "the trend" } else { "the steps so far" };

@@ -28,7 +28,7 @@ const ATTEMPTS_PER_MILLISECOND: u64 = 10;
 
 /// A model's recent ended attempts and firings, and snapshots of its learned state.
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Journal {
+pub(super) struct UndoJournal {
     endings: HashMap<AttemptId, Ending>,
     /// The learned attempts, by sequence number. `None` for an attempt that one event completed,
     /// which gives nothing to learn but still takes a number.
@@ -65,9 +65,9 @@ pub(super) struct Ending {
 /// Where an ended attempt is kept.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) enum Location {
-    /// In the model's `State::ended`, until it is learned from at this time.
+    /// In the model's `ModelState::ended`, until it is learned from at this time.
     Waiting(Timestamp),
-    /// In [`Journal::training_set`], under this sequence number.
+    /// In [`UndoJournal::training_set`], under this sequence number.
     Learned(u64),
 }
 
@@ -81,7 +81,7 @@ pub(super) struct Firing {
     pub(super) is_onset: bool,
 }
 
-impl Journal {
+impl UndoJournal {
     pub(super) fn add_ending(&mut self, id: AttemptId, ending: Ending, attempt: Option<&Attempt>) {
         self.endings.insert(id, ending);
         self.samples.extend(attempt.and_then(Attempt::sample_key));
@@ -92,7 +92,7 @@ impl Journal {
     }
 
     /// Removes and returns an attempt's ending, and the attempt. `waiting` is called to take an
-    /// attempt that has not been learned yet out of `State::ended`.
+    /// attempt that has not been learned yet out of `ModelState::ended`.
     pub(super) fn remove(
         &mut self,
         id: AttemptId,
@@ -127,7 +127,8 @@ impl Journal {
         later.take_while(move |key| **key <= (series, until)).map(|(_, time)| *time)
     }
 
-    /// Records one row that a series output at `time`. For `is_onset`, see [`Firing::is_onset`].
+    /// Records one row that a series output at `time`, and may forget firings beyond the latest
+    /// [`CAPACITY`]. For `is_onset`, see [`Firing::is_onset`].
     pub(super) fn add_firing(&mut self, series: u64, time: Timestamp, is_onset: bool) {
         if self.firings.len() >= 2 * CAPACITY as usize {
             let mut ages = Vec::from_iter(self.firings.keys().map(|&(series, at)| (at, series)));
@@ -179,8 +180,8 @@ impl Journal {
         self.next_number += 1;
     }
 
-    /// Whether to [relearn](Self::relearn) now. Relearning is rate-limited, so that one pass covers
-    /// several cancellations.
+    /// Whether to [relearn](Self::relearn) now. A `true` counts as a pass against the rate limit,
+    /// which lets one pass cover several cancellations.
     pub(super) fn is_relearning_due(&mut self, now: Timestamp) -> bool {
         let Some(from) = self.stale_from else { return false };
         let (then, attempts) = self.relearned;

@@ -9,7 +9,7 @@ use portent_event::{Period, Timestamp};
 use portent_plan::{RuleOutline, StepSet};
 use serde::{Deserialize, Serialize};
 
-use super::attempt::{Attempt, InputLayout, NO_BOUND, Point};
+use super::attempt::{Attempt, ForecastPoint, InputLayout, NO_BOUND};
 use crate::field_estimators::FieldEstimators;
 use crate::learn::logistic::logit;
 use crate::learn::{Encoded, Example, Learner, ModelInput};
@@ -96,7 +96,7 @@ impl StateStats {
 
     /// The probability of firing by the deadline of `point`, before the attempt's inputs are taken
     /// into account.
-    fn probability(&self, point: &Point) -> f32 {
+    fn probability(&self, point: &ForecastPoint) -> f32 {
         match point.deadline.and_then(|deadline| self.fraction_of_limit(deadline - point.time)) {
             Some(left) => self.life.probability(left),
             None => (self.fired + 0.5) / (self.ended + 1.0),
@@ -106,7 +106,7 @@ impl StateStats {
     /// How long the attempt has waited since `point` without firing, as a fraction of the limit.
     /// A failed or open attempt counts until `now` or its deadline, whichever is first. `None`
     /// without a deadline or a known limit.
-    fn time_waited(&self, attempt: &Attempt, point: &Point, now: Timestamp) -> Option<f32> {
+    fn time_waited(&self, attempt: &Attempt, point: &ForecastPoint, now: Timestamp) -> Option<f32> {
         let until = attempt.ended_at.filter(|_| attempt.row.is_some()).unwrap_or(now);
         self.fraction_of_limit(until.min(point.deadline?) - point.time)
     }
@@ -115,7 +115,7 @@ impl StateStats {
 impl LearnedState {
     /// The statistics of a point's state, added if the state is new. `None` if it is new and there
     /// are already [`MAX_STATES`].
-    fn stats(&mut self, attempt: &Attempt, point: &Point) -> Option<&mut StateStats> {
+    fn stats(&mut self, attempt: &Attempt, point: &ForecastPoint) -> Option<&mut StateStats> {
         let has_room = self.states.len() < MAX_STATES || self.states.contains_key(&point.state);
         let stats = has_room.then(|| self.states.entry(point.state).or_default())?;
         stats.limit = stats.limit.or(attempt.time_limit(point).filter(|limit| limit.millis() > 0));
@@ -170,7 +170,7 @@ impl LearnedState {
         // into the features of the later points.
         for (at, point) in attempt.points.iter().enumerate() {
             self.encode(attempt, at, layout, &mut scratch.inputs, &mut scratch.examples[at]);
-            self.learner.observe(&scratch.inputs);
+            self.learner.update_scalers(&scratch.inputs);
             let Some(stats) = self.stats(attempt, point) else { continue };
             stats.ended += 1.0 - stats.ended / RATE_MEMORY;
             stats.fired += f32::from(fired) - stats.fired / RATE_MEMORY;
@@ -211,7 +211,8 @@ impl LearnedState {
     ) {
         // For each state that has no time limit yet, find the attempt with the longest limit, so
         // that the choice does not depend on the order of the attempts.
-        let mut first_seen: BTreeMap<StepSet, (Option<Period>, &Attempt, &Point)> = BTreeMap::new();
+        let mut first_seen: BTreeMap<StepSet, (Option<Period>, &Attempt, &ForecastPoint)> =
+            BTreeMap::new();
         let mut counts: BTreeMap<StepSet, WaitCounts> = BTreeMap::new();
         for attempt in unfinished {
             let fired = attempt.row.is_some();

@@ -1,8 +1,8 @@
 //! One rule's model: its open attempts, and what has been learned from those that have ended.
 //!
 //! Timers of different keys that are due together reach a model in no fixed order. To keep
-//! forecasts deterministic, [`Method::Learned`] defers learning until the clock has advanced, and
-//! then learns in the order of the attempts' ids.
+//! forecasts deterministic, [`ForecastMethod::Learned`] defers learning until the clock has
+//! advanced, and then learns in the order of the attempts' ids.
 //!
 //! The predictor service uses models directly. For a whole program, use
 //! [`Forecaster`](crate::Forecaster).
@@ -13,7 +13,7 @@ mod forecast;
 mod journal;
 mod learned;
 mod notice;
-mod observation;
+mod progress;
 mod saved;
 mod series;
 
@@ -25,8 +25,8 @@ use portent_event::{Timestamp, Value};
 use portent_plan::{RuleOutline, StepSet};
 use serde::{Deserialize, Serialize};
 
-use self::attempt::{Attempt, InputLayout, Timer, TimerEntry};
-use self::journal::{Ending, Journal, Location};
+use self::attempt::{Attempt, InputLayout, TimerEntry, TimerKind};
+use self::journal::{Ending, Location, UndoJournal};
 use self::learned::{LearnedState, Scratch};
 use self::series::Series;
 use crate::graph::{Edge, Graph};
@@ -34,7 +34,7 @@ use crate::scorecard::{Scorecard, Tally};
 
 pub use self::attempt::NO_BOUND;
 pub use self::notice::{AttemptUpdate, Estimate, Notice, Reason, Sink};
-pub use self::observation::{Observation, ObservationKind};
+pub use self::progress::{Observation, ObservationKind};
 
 /// The probability at which a forecast becomes a prediction, unless the rule sets its own.
 pub(crate) const DEFAULT_THRESHOLD: f64 = 0.5;
@@ -64,10 +64,10 @@ pub struct Model {
     method: Method,
     /// Whether to give notices for all attempts, or only for predicted ones.
     reports_all: bool,
-    state: State,
+    state: ModelState,
     /// The history that is needed to undo attempts. `None` until [`Model::enable_journal`] is
     /// called.
-    journal: Option<Journal>,
+    journal: Option<UndoJournal>,
     scratch: Scratch,
     /// The latest reported forecast, kept so that its buffers are reused.
     estimate: Estimate,
@@ -75,7 +75,7 @@ pub struct Model {
 
 /// The part of a model that is saved.
 #[derive(Default, Serialize, Deserialize)]
-struct State {
+struct ModelState {
     learned: LearnedState,
     /// How often each set of steps occurred, and how often the rule then fired.
     graph: Graph,
@@ -85,15 +85,15 @@ struct State {
     /// Ended attempts that wait to be learned from, keyed by when that is due.
     ended: BTreeMap<(Timestamp, AttemptId), Box<Attempt>>,
     timers: BTreeSet<TimerEntry>,
-    /// For a window rule, each series' state, keyed by [`Observation::subject`].
+    /// For a window rule, each series' state, keyed by [`ProgressReport::subject`].
     series: HashMap<u64, Series>,
-    /// The time of the latest observation.
+    /// The time of the latest progress report.
     now: Option<Timestamp>,
-    /// The number of forecasts since the last [`State::refresh`].
+    /// The number of forecasts since the last [`ModelState::refresh`].
     unrefreshed: usize,
 }
 
-impl State {
+impl ModelState {
     /// Recomputes the life tables, which give the chance of firing by time waited. Unfinished
     /// attempts count for their wait up to `now`.
     fn refresh(&mut self, now: Timestamp) {
@@ -111,7 +111,7 @@ impl Model {
             outline,
             method,
             reports_all,
-            state: State::default(),
+            state: ModelState::default(),
             journal: None,
             scratch: Scratch::default(),
             estimate: Estimate::default(),
@@ -134,7 +134,7 @@ impl Model {
     /// Sets the prediction threshold: the rule's fixed one, or the learned one if the rule has a
     /// target precision, or the default if it has neither.
     fn update_threshold(&mut self) {
-        let State { learned, scorecard, .. } = &mut self.state;
+        let ModelState { learned, scorecard, .. } = &mut self.state;
         let followed =
             self.outline.precision.map(|wanted| learned.thresholds.lowest_reaching(wanted));
         scorecard.threshold =
@@ -142,48 +142,48 @@ impl Model {
     }
 
     /// Takes one report from the engine, and sends the resulting notices to `sink`.
-    pub fn handle(&mut self, observed: &Observation, sink: Sink) {
-        if self.state.now < Some(observed.time) {
-            self.state.now = Some(observed.time);
-            self.learn_due(observed.time);
+    pub fn handle(&mut self, progress: &Observation, sink: Sink) {
+        if self.state.now < Some(progress.time) {
+            self.state.now = Some(progress.time);
+            self.learn_due(progress.time);
         }
-        match observed.kind {
+        match progress.kind {
             ObservationKind::Advance { attempt, taken, deadline, event } => {
-                let Some(mut open) = self.take_or_open(attempt, observed.subject) else { return };
+                let Some(mut open) = self.take_or_open(attempt, progress.subject) else { return };
                 let before = open.state();
                 let is_counted = self.state.graph.enter(before, taken);
-                open.add_point(observed, taken, deadline).counted = is_counted;
+                open.add_point(progress, taken, deadline).counted = is_counted;
                 open.set_inputs(&self.layout, taken & !before, event);
-                self.forecast(attempt, open, observed, None, sink);
+                self.forecast(attempt, open, progress, None, sink);
             }
             ObservationKind::End { attempt, taken, fired } => {
                 self.state.scorecard.onsets += u64::from(fired);
-                let row = fired.then_some(observed.values);
-                self.resolve(attempt, observed.time, taken, row, sink)
+                let row = fired.then_some(progress.values);
+                self.resolve(attempt, progress.time, taken, row, sink)
             }
             ObservationKind::Margins { margins, holds } => {
-                self.observe_margins(observed, margins, holds, sink)
+                self.add_margins(progress, margins, holds, sink)
             }
-            ObservationKind::Firing => self.fire(observed, sink),
-            ObservationKind::Cancellation { attempt } => self.cancel(attempt, observed.time, sink),
-            ObservationKind::FiringCancellation => self.cancel_firing(observed, sink),
+            ObservationKind::Firing => self.fire(progress, sink),
+            ObservationKind::Cancellation { attempt } => self.cancel(attempt, progress.time, sink),
+            ObservationKind::FiringCancellation => self.cancel_firing(progress, sink),
         }
     }
 
-    /// When the model's first timer is due. See [`Model::tick`].
+    /// When the model's first timer is due. See [`Model::fire_timers`].
     pub fn next_due(&self) -> Option<Timestamp> {
         self.state.timers.first().map(|(due, ..)| *due)
     }
 
-    /// Fires the timers that were due before `now`. Every earlier observation must have been
-    /// handled.
+    /// Fires the timers that were due before `now`, and retrains the model if cancellations call
+    /// for it. Every earlier progress report must have been handled.
     pub fn tick(&mut self, now: Timestamp, sink: Sink) {
         while let Some(&(due, timer, id)) = self.state.timers.first().filter(|first| first.0 < now)
         {
             self.state.timers.pop_first();
             match timer {
-                Timer::Expiry => self.resolve(id, due, 0, None, sink),
-                Timer::Withdrawal => self.withdraw(id, due, "it has waited too long", sink),
+                TimerKind::Deadline => self.resolve(id, due, 0, None, sink),
+                TimerKind::Withdrawal => self.withdraw(id, due, "it has waited too long", sink),
             }
         }
         if self.journal.as_mut().is_some_and(|journal| journal.is_relearning_due(now)) {
@@ -194,7 +194,7 @@ impl Model {
     /// Removes and returns the open attempt `id`, or creates it if it is new. `None` if it is new
     /// and too many are open.
     fn take_or_open(&mut self, id: AttemptId, subject: u64) -> Option<Box<Attempt>> {
-        let State { open, scorecard, .. } = &mut self.state;
+        let ModelState { open, scorecard, .. } = &mut self.state;
         open.remove(&id).or_else(|| {
             let has_room = open.len() < MAX_ATTEMPTS;
             scorecard.attempts += u64::from(has_room);
@@ -213,7 +213,8 @@ impl Model {
         }
     }
 
-    /// Ends an attempt. `row` is its match, or `None` if it failed.
+    /// Ends an attempt: scores it, reports its outcome, and queues it to be learned from. `row` is
+    /// its match, or `None` if it failed.
     fn resolve(
         &mut self,
         id: AttemptId,
@@ -222,7 +223,7 @@ impl Model {
         row: Option<&[Value]>,
         sink: Sink,
     ) {
-        let State { open, graph, scorecard, timers, ended, .. } = &mut self.state;
+        let ModelState { open, graph, scorecard, timers, ended, .. } = &mut self.state;
         let fired = row.is_some();
         let found = open.remove(&id);
         let mut is_counted = false;
@@ -255,7 +256,8 @@ impl Model {
         ended.insert((due, id), attempt);
     }
 
-    /// Learns from the attempts whose deadlines were before `now`.
+    /// Learns from the attempts whose deadlines were before `now`, and from any in excess of
+    /// [`MAX_ATTEMPTS`]. Then updates the life tables and the threshold, if they need it.
     fn learn_due(&mut self, now: Timestamp) {
         let mut has_learned = false;
         while let Some(((due, _), _)) = self.state.ended.first_key_value()
@@ -265,7 +267,7 @@ impl Model {
             self.learn(id, Some(attempt));
             has_learned = true;
         }
-        let State { learned, open, ended, unrefreshed, .. } = &self.state;
+        let ModelState { learned, open, ended, unrefreshed, .. } = &self.state;
         let unfinished = open.len() + ended.len();
         if self.method == Method::Learned && learned.is_stale(*unrefreshed, unfinished) {
             self.state.refresh(now);
@@ -278,7 +280,7 @@ impl Model {
     /// Trains on an ended attempt, and records that in the journal. `attempt` is `None` if one
     /// event completed it, which leaves nothing to learn.
     fn learn(&mut self, id: AttemptId, attempt: Option<Box<Attempt>>) {
-        let needs_snapshot = self.journal.as_ref().is_some_and(Journal::needs_snapshot);
+        let needs_snapshot = self.journal.as_ref().is_some_and(UndoJournal::needs_snapshot);
         if needs_snapshot {
             // Relearn first, because taking a snapshot may drop the old snapshot that is needed to
             // undo a cancelled attempt.
@@ -296,9 +298,10 @@ impl Model {
         }
     }
 
-    /// Withdraws and forgets all open attempts. Used when the engine may never report their ends.
+    /// Withdraws and forgets all open attempts, and forgets every series' trends. Used when the
+    /// engine may never report the attempts' ends.
     pub fn withdraw_all(&mut self, reason: &str, sink: Sink) {
-        let State { open, graph, timers, series, now, scorecard, .. } = &mut self.state;
+        let ModelState { open, graph, timers, series, now, scorecard, .. } = &mut self.state;
         timers.clear();
         series.clear();
         for (id, attempt) in open.drain().collect::<BTreeMap<_, _>>() {

@@ -4,7 +4,7 @@ use portent_plan::RuleOutline;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::learned::LearnedState;
-use super::{Model, State};
+use super::{Model, ModelState};
 use crate::encoding::{UnreadableModel, encode, seal, unseal};
 use crate::graph::Graph;
 
@@ -34,7 +34,7 @@ impl Model {
 
     /// Restores the state that a model of the same rule has saved.
     pub fn restore(&mut self, saved: &[u8]) -> Result<(), UnreadableModel> {
-        self.state = unseal::<State>(saved)?;
+        self.state = unseal::<ModelState>(saved)?;
         Ok(())
     }
 

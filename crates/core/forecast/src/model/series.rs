@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::attempt::{Attempt, NO_BOUND, WindowSample};
 use super::cancellation::CANCELLED;
-use super::{AttemptUpdate, MAX_ATTEMPTS, Model, Notice, Observation, Sink, State};
+use super::{AttemptUpdate, MAX_ATTEMPTS, Model, ModelState, Notice, Observation, Sink};
 use crate::encoding::mix;
 use crate::learn::ModelInput;
 use crate::trend::Trends;
@@ -61,19 +61,20 @@ fn sample_id(series: u64, time: Timestamp) -> AttemptId {
 }
 
 impl Model {
-    /// Adds a reading to its series' trends. Forecasts the series if it is quiet and one is due.
-    pub(super) fn observe_margins(
+    /// Ends the series' overdue attempts, and adds a reading to its trends. Then forecasts the
+    /// series, if it is quiet and a forecast is due.
+    pub(super) fn add_margins(
         &mut self,
-        observed: &Observation,
+        progress: &Observation,
         margins: &[f64],
         holds: bool,
         sink: Sink,
     ) {
-        self.expire(observed, sink);
-        let (state, time) = (&mut self.state, observed.time);
+        self.fail_overdue(progress, sink);
+        let (state, time) = (&mut self.state, progress.time);
         let Some(horizon) = &self.outline.horizon else { return };
         let within = horizon.within.millis();
-        if state.series.len() >= MAX_SERIES && !state.series.contains_key(&observed.subject) {
+        if state.series.len() >= MAX_SERIES && !state.series.contains_key(&progress.subject) {
             // Make room by forgetting silent series. The scan is slow, so it runs only once for
             // every `MAX_SERIES / 10` dropped readings.
             if state.scorecard.unfollowed.is_multiple_of(MAX_SERIES as u64 / 10) {
@@ -82,7 +83,7 @@ impl Model {
             }
             return state.scorecard.unfollowed += 1;
         }
-        let series = state.series.entry(observed.subject).or_insert_with(|| Series {
+        let series = state.series.entry(progress.subject).or_insert_with(|| Series {
             trends: Trends::new(time, horizon),
             attempts: Vec::new(),
             forecast_at: None,
@@ -108,7 +109,7 @@ impl Model {
         let floor = earlier().map(|(_, attempt)| attempt.last().probability).fold(0.0, f64::max);
         let [quick, slow] = [0, 1].map(|line| series.trends.firing_score(horizon, line));
         let since_firing = series.fired_at.map_or(f64::NAN, |last| (time - last).millis() as f64);
-        let mut attempt = Attempt::open(observed.subject, &self.layout);
+        let mut attempt = Attempt::open(progress.subject, &self.layout);
         attempt.inputs.extend([quick, slow, since_firing / within as f64].map(ModelInput::Number));
         attempt.inputs.extend(series.trends.inputs());
         attempt.sample = Some(WindowSample {
@@ -117,15 +118,15 @@ impl Model {
             floor: floor as f32,
             is_preceded: active.is_some(),
         });
-        attempt.add_point(observed, 0, Some(time + horizon.within));
+        attempt.add_point(progress, 0, Some(time + horizon.within));
         let in_time = |horizons: f64| Period::from_millis((horizons * within as f64) as i64);
         let trend = series.trends.wait(horizon).map(|waits| waits.map(in_time));
 
-        let id = sample_id(observed.subject, time);
+        let id = sample_id(progress.subject, time);
         series.attempts.push(id);
         series.forecast_at = Some(time);
         state.scorecard.attempts += 1;
-        self.forecast(id, attempt, observed, trend, sink);
+        self.forecast(id, attempt, progress, trend, sink);
         let probability = self.state.open[&id].last().probability;
         if let Some(active) = active.filter(|_| probability < self.least_probability()) {
             self.withdraw(active, time, "it has become unlikely", sink);
@@ -133,8 +134,8 @@ impl Model {
     }
 
     /// Handles a series' firing, which may be a late one from a correction.
-    pub(super) fn fire(&mut self, observed: &Observation, sink: Sink) {
-        let (subject, time) = (observed.subject, observed.time);
+    pub(super) fn fire(&mut self, progress: &Observation, sink: Sink) {
+        let (subject, time) = (progress.subject, progress.time);
         let is_past = |series: &Series| time < series.trends.time || Some(time) < series.fired_at;
         let is_late = self.state.series.get(&subject).is_some_and(is_past);
         if is_late && self.has_sample(subject, Some(time + INSTANT_BEFORE), time) {
@@ -158,13 +159,13 @@ impl Model {
         };
         self.state.scorecard.onsets += u64::from(is_onset);
         self.journal.iter_mut().for_each(|journal| journal.add_firing(subject, time, is_onset));
-        self.resolve_up_to_firing(observed, sink);
+        self.resolve_up_to_firing(progress, sink);
     }
 
     /// Undoes one of a series' matches. If no other match remains at that time, the attempts that
     /// it ended are reopened, or credited to the next firing.
-    pub(super) fn cancel_firing(&mut self, observed: &Observation, sink: Sink) {
-        let (subject, time) = (observed.subject, observed.time);
+    pub(super) fn cancel_firing(&mut self, progress: &Observation, sink: Sink) {
+        let (subject, time) = (progress.subject, progress.time);
         let firings = self.journal.as_mut().map(|journal| &mut journal.firings);
         let entry = firings.map(|firings| firings.entry((subject, time)));
         let Some(Occupied(mut firing)) = entry else {
@@ -185,21 +186,21 @@ impl Model {
         }
         self.reopen_samples(subject, previous, time, sink);
         if let Some(time) = next {
-            self.resolve_up_to_firing(&Observation { time, values: &[], ..*observed }, sink);
+            self.resolve_up_to_firing(&Observation { time, values: &[], ..*progress }, sink);
         }
     }
 
-    /// Ends the series' attempts that opened at or before the firing `observed`. An attempt counts
-    /// as fired if the firing is within its deadline, and otherwise as failed.
-    fn resolve_up_to_firing(&mut self, observed: &Observation, sink: Sink) {
-        self.expire(observed, sink);
-        let State { series, open, .. } = &mut self.state;
-        let Some(series) = series.get_mut(&observed.subject) else { return };
-        series.fired_at = series.fired_at.max(Some(observed.time));
+    /// Ends the series' attempts that opened at or before the firing in `progress`. An attempt
+    /// counts as fired if the firing is within its deadline, and otherwise as failed.
+    fn resolve_up_to_firing(&mut self, progress: &Observation, sink: Sink) {
+        self.fail_overdue(progress, sink);
+        let ModelState { series, open, .. } = &mut self.state;
+        let Some(series) = series.get_mut(&progress.subject) else { return };
+        series.fired_at = series.fired_at.max(Some(progress.time));
         series.attempts.retain(|id| open.contains_key(id));
-        let earlier = series.attempts.partition_point(|id| open[id].last().time <= observed.time);
+        let earlier = series.attempts.partition_point(|id| open[id].last().time <= progress.time);
         for id in Vec::from_iter(series.attempts.drain(..earlier)) {
-            self.resolve(id, observed.time, 0, Some(observed.values), sink);
+            self.resolve(id, progress.time, 0, Some(progress.values), sink);
         }
     }
 
@@ -219,9 +220,9 @@ impl Model {
     }
 
     /// Records whether the series was quiet just before its firing at `next` or, if `next` is
-    /// `None`, since its last firing. Returns the value that this replaces.
+    /// `None`, since its last firing. Corrects the count of onsets, and returns the old value.
     fn set_quiet_before(&mut self, subject: u64, next: Option<Timestamp>, is_quiet: bool) -> bool {
-        let State { series, scorecard, .. } = &mut self.state;
+        let ModelState { series, scorecard, .. } = &mut self.state;
         let firings = self.journal.as_mut().map(|journal| &mut journal.firings);
         match firings.zip(next).and_then(|(firings, next)| firings.get_mut(&(subject, next))) {
             Some(firing) => {
@@ -234,7 +235,7 @@ impl Model {
     }
 
     /// Reopens the series' attempts that opened after its `previous` firing and ended at or after
-    /// `time`.
+    /// `time`, and sends `sink` a withdrawal of each one's outcome.
     fn reopen_samples(
         &mut self,
         subject: u64,
@@ -251,7 +252,7 @@ impl Model {
             if !self.reopen(id) {
                 continue;
             }
-            let State { series, open, .. } = &mut self.state;
+            let ModelState { series, open, .. } = &mut self.state;
             if let Some(Series { attempts, .. }) = series.get_mut(&subject) {
                 attempts.retain(|other| *other != id && open.contains_key(other));
                 attempts.push(id);
@@ -263,14 +264,14 @@ impl Model {
         }
     }
 
-    /// Ends as failed the series' attempts whose deadlines are before `observed`. Their timers may
+    /// Ends as failed the series' attempts whose deadlines are before `progress`. Their timers may
     /// not have fired yet, since an entity's clock can be ahead of the model's.
-    fn expire(&mut self, observed: &Observation, sink: Sink) {
-        while let Some(series) = self.state.series.get_mut(&observed.subject)
+    fn fail_overdue(&mut self, progress: &Observation, sink: Sink) {
+        while let Some(series) = self.state.series.get_mut(&progress.subject)
             && let Some(&id) = series.attempts.first()
         {
             let deadline = self.state.open.get(&id).and_then(|attempt| attempt.last().deadline);
-            if deadline >= Some(observed.time) {
+            if deadline >= Some(progress.time) {
                 return;
             }
             series.attempts.remove(0);

@@ -107,7 +107,7 @@ pub(crate) trait Build {
     fn knows_decimal_mark(&self) -> bool;
 
     /// Learns from a later row during a lookahead. Returns true if the lookahead can stop.
-    fn observe(
+    fn learn_ahead(
         &mut self,
         ambiguity: Ambiguity,
         cells: &[Cell<'_>],
@@ -140,7 +140,6 @@ pub(crate) struct Decoder<B> {
     pub(crate) builder: B,
     /// The parser for the input's format. `None` until the format has been detected.
     parser: Option<RowParser>,
-    /// The lookahead in progress, if any.
     lookahead: Option<Lookahead>,
 }
 
@@ -153,7 +152,6 @@ struct Lookahead {
     parser: RowParser,
     /// How far the scan has got, in bytes from the start of the ambiguous row.
     bytes_searched: usize,
-    /// The number of the next line to scan.
     next_line: u64,
 }
 
@@ -275,7 +273,7 @@ impl<B: Build> Decode for Decoder<B> {
             if let Some((ambiguity, error)) = out.record_result(built, line)? {
                 let mut layout = rows.layout.clone();
                 rows.look_ahead(row, |cells, line| {
-                    self.builder.observe(ambiguity, cells, &mut layout, line)
+                    self.builder.learn_ahead(ambiguity, cells, &mut layout, line)
                 })?;
                 if !self.builder.end_lookahead(ambiguity) {
                     return Err(error);
@@ -380,7 +378,7 @@ impl Lookahead {
             let line = lines.number;
             match self.parser.next_row(&mut lines, &mut cells, builder.resolver()) {
                 Ok(Row::Cells(layout)) => {
-                    has_seen_enough = builder.observe(self.ambiguity, &cells, layout, line);
+                    has_seen_enough = builder.learn_ahead(self.ambiguity, &cells, layout, line);
                 }
                 Ok(Row::Unfinished) => break,
                 // A bad line is reported when the decoder itself reaches it.

@@ -28,7 +28,7 @@ use crate::value::convert;
 use crate::value::number::NumberParser;
 
 /// Whether a row is an event of a declared type, an event of an undeclared type, or a tick.
-enum RowKind {
+enum RecordKind {
     Event(EventType),
     /// An event of an undeclared type. Holds the index of the column that has the type's name.
     Unknown(usize),
@@ -111,9 +111,9 @@ impl Build for EventBuilder {
         });
         let time = time.map_err(|fault| fault.in_column(&layout.names[time_column]))?;
         let ty = match self.classify(cells, layout)? {
-            RowKind::Event(ty) => ty,
+            RecordKind::Event(ty) => ty,
             other => {
-                if let RowKind::Unknown(column) = other {
+                if let RecordKind::Unknown(column) = other {
                     self.resolver.stats.count_unknown(cells[column].text.trim());
                 } else if layout.is_header && layout.ty.is_none() {
                     self.resolver.stats.count_empty_row();
@@ -218,7 +218,7 @@ impl Build for EventBuilder {
         // Look only at the time and the numeric fields, since in a string `1.2` may be a version
         // and `3,4` a list. Faults are ignored here, and reported when the decoder reaches the row.
         let _ = self.numbers.standardize(&cells[layout.time.main]);
-        let Ok(RowKind::Event(ty)) = self.classify(cells, layout) else { return };
+        let Ok(RecordKind::Event(ty)) = self.classify(cells, layout) else { return };
         let FieldColumns { columns, nested, .. } =
             layout.field_columns(ty, cells, &mut self.resolver);
         let fields = &self.resolver.schemas[ty].fields;
@@ -288,14 +288,14 @@ impl EventBuilder {
         if layout.ty.is_some_and(|column| self.type_is_data || cells[column].is_blank()) {
             return None;
         }
-        let Ok(RowKind::Event(ty)) = self.classify(cells, layout) else { return None };
+        let Ok(RecordKind::Event(ty)) = self.classify(cells, layout) else { return None };
         let resolved = layout.field_columns(ty, cells, &mut self.resolver).clone();
         EventPlan::new(ty, &self.resolver.schemas[ty].fields, &resolved, layout)
     }
 
     /// Finds the row's event type, or that it is a tick.
     #[inline(always)]
-    fn classify(&mut self, cells: &[Cell<'_>], layout: &mut Layout) -> Result<RowKind, Fault> {
+    fn classify(&mut self, cells: &[Cell<'_>], layout: &mut Layout) -> Result<RecordKind, Fault> {
         if let Some(column) = layout.ty.filter(|_| !self.type_is_data) {
             let name = &*cells[column].text;
             // Check the previous row's type first: consecutive rows mostly have the same type, and
@@ -305,7 +305,7 @@ impl EventBuilder {
             }
         }
         match layout.latest_type {
-            Some(ty) => Ok(RowKind::Event(ty)),
+            Some(ty) => Ok(RecordKind::Event(ty)),
             None => self.classify_without_exact_name(cells, layout),
         }
     }
@@ -316,7 +316,7 @@ impl EventBuilder {
         &mut self,
         cells: &[Cell<'_>],
         layout: &mut Layout,
-    ) -> Result<RowKind, Fault> {
+    ) -> Result<RecordKind, Fault> {
         let Some(column) = layout.ty else { return self.classify_untyped(cells, layout) };
         let name = cells[column].text.trim();
         if !self.has_events && !cells[column].is_blank() {
@@ -332,18 +332,18 @@ impl EventBuilder {
             return self.classify_untyped(cells, layout);
         }
         if self.resolver.stats.has_unknown_type(name) {
-            return Ok(RowKind::Unknown(column));
+            return Ok(RecordKind::Unknown(column));
         }
-        Ok(self.resolver.find_type(name).map_or(RowKind::Unknown(column), RowKind::Event))
+        Ok(self.resolver.find_type(name).map_or(RecordKind::Unknown(column), RecordKind::Event))
     }
 
     /// Classifies a row that names no type as a tick, or as an event of the only input type. Fails
     /// if it is not a tick and there is not exactly one input type.
-    fn classify_untyped(&self, cells: &[Cell<'_>], layout: &Layout) -> Result<RowKind, Fault> {
+    fn classify_untyped(&self, cells: &[Cell<'_>], layout: &Layout) -> Result<RecordKind, Fault> {
         if layout.is_tick(cells) {
-            return Ok(RowKind::Tick);
+            return Ok(RecordKind::Tick);
         }
-        self.resolver.sole_type.map(RowKind::Event).ok_or_else(|| {
+        self.resolver.sole_type.map(RecordKind::Event).ok_or_else(|| {
             let field = Quoted(self.resolver.type_field());
             Fault::bad_line(format!("there is no {field} to tell the event types apart"))
                 .hint(Setting::TypeField, &[])

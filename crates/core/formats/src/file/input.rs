@@ -96,12 +96,10 @@ impl ByteInput {
     }
 }
 
-/// Converts an I/O error into a [`ReadError`].
 fn io_error(error: io::Error) -> ReadError {
     ReadError::new(ErrorKind::Io, None, format!("cannot be read: {error}"))
 }
 
-/// Counts the bytes that are read from a stream.
 struct Counted {
     stream: ByteStream,
     count: Arc<AtomicU64>,

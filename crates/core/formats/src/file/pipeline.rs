@@ -52,35 +52,33 @@ enum OrderPolicy<R: Records> {
 
 /// A text input, and the buffered text that has yet to be decoded.
 struct TextInput {
-    chunks: ChunkProducer,
+    chunks: TextProducer,
     /// Whether the input is a stream that may pause for a long time, such as a pipe.
     is_live: bool,
     /// Whole lines, of which the decoder has consumed `text[..bytes_used]`.
     text: String,
     bytes_used: usize,
-    /// The number of the next line to decode.
     next_line: u64,
-    /// Whether the decoder needs more text before it can continue.
     needs_text: bool,
     /// `Some` once the input has ended, with the error if it failed.
     end: Option<Result<(), ReadError>>,
 }
 
 /// Produces chunks of text, on the caller's thread or on a background thread.
-enum ChunkProducer {
+enum TextProducer {
     Inline(TextDecoder),
     Threaded(ReadAhead<(String, Vec<BadLine>)>),
 }
 
-impl ChunkProducer {
-    /// Starts a background thread that reads chunks from `source`.
-    fn threaded(mut source: TextDecoder) -> Result<Self, ReadError> {
+impl TextProducer {
+    /// Starts a background thread that reads chunks from `reader`.
+    fn threaded(mut reader: TextDecoder) -> Result<Self, ReadError> {
         /// How many chunks the background thread may read ahead: enough to keep the decoder busy
         /// while that thread waits for a core.
         const CHUNKS_IN_FLIGHT: usize = 8;
         let fill = move |(text, bad_lines): &mut (String, _)| {
             text.clear();
-            source.fill(text, bad_lines)
+            reader.fill(text, bad_lines)
         };
         ReadAhead::start("text", CHUNKS_IN_FLIGHT, fill).map(Self::Threaded)
     }
@@ -88,7 +86,7 @@ impl ChunkProducer {
     /// Appends the next chunk to `text`. Returns false at the end of the input.
     fn fill(&mut self, text: &mut String, bad_lines: &mut Vec<BadLine>) -> Result<bool, ReadError> {
         match self {
-            Self::Inline(source) => source.fill(text, bad_lines),
+            Self::Inline(reader) => reader.fill(text, bad_lines),
             Self::Threaded(chunks) => chunks.take(|(chunk, bad_in_chunk)| {
                 if text.is_empty() {
                     mem::swap(text, chunk);
@@ -225,23 +223,23 @@ impl<D: Decode> Pipeline<D> {
             }
         };
         let chunks = match is_live || self.options.reads_ahead {
-            true => ChunkProducer::threaded(text)?,
-            false => ChunkProducer::Inline(text),
+            true => TextProducer::threaded(text)?,
+            false => TextProducer::Inline(text),
         };
         Ok(InputState::Text(TextInput::new(chunks, is_live).into()))
     }
 }
 
 impl TextInput {
-    fn new(chunks: ChunkProducer, is_live: bool) -> Self {
+    fn new(chunks: TextProducer, is_live: bool) -> Self {
         let text = String::new();
         Self { chunks, is_live, text, bytes_used: 0, next_line: 1, needs_text: true, end: None }
     }
 
-    /// Returns true if the decoder needs more text and none arrives by `deadline`.
+    /// Waits until `deadline` for the text that the decoder needs. Returns true if none arrives.
     fn is_silent_until(&mut self, deadline: Instant) -> bool {
-        let ChunkProducer::Threaded(source) = &mut self.chunks else { return false };
-        self.needs_text && !source.is_ready_by(deadline)
+        let TextProducer::Threaded(reader) = &mut self.chunks else { return false };
+        self.needs_text && !reader.is_ready_by(deadline)
     }
 
     /// Reads at most one more chunk of text, and decodes records into `out`. Returns false at the

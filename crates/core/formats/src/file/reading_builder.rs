@@ -13,7 +13,6 @@ use crate::schema::resolver::{ColumnResolver, Purpose};
 use crate::syntax::parquet::frames::Frame;
 use crate::time::parser::TimeParser;
 
-/// Builds a reading or a tick from each row of a file.
 pub(crate) struct ReadingBuilder {
     pub(crate) resolver: ColumnResolver,
     times: TimeParser,

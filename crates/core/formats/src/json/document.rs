@@ -52,7 +52,7 @@ pub(crate) fn array_items(text: &str) -> Option<Vec<Cell<'_>>> {
 
 /// The raw text of an object's keys and values, alternating.
 pub(crate) fn keys_and_values(json: &str) -> serde_json::Result<Vec<&str>> {
-    lenient::slices(json, |json| serde_json::from_str(json).map(|Members(parts)| parts))
+    lenient::slices(json, |json| serde_json::from_str(json).map(|RawMembers(parts)| parts))
 }
 
 /// Converts `json` to a cell. It must be one valid JSON value, with no whitespace around it.
@@ -101,15 +101,15 @@ pub(crate) fn syntax_fault(error: &serde_json::Error) -> Fault {
 }
 
 /// An object's keys and values in order, borrowed from its text.
-struct Members<'a>(Vec<&'a str>);
+struct RawMembers<'a>(Vec<&'a str>);
 
-impl<'de> Deserialize<'de> for Members<'de> {
+impl<'de> Deserialize<'de> for RawMembers<'de> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Members(Vec::new()))
+        deserializer.deserialize_map(RawMembers(Vec::new()))
     }
 }
 
-impl<'de> Visitor<'de> for Members<'de> {
+impl<'de> Visitor<'de> for RawMembers<'de> {
     type Value = Self;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

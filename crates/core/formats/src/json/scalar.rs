@@ -1,9 +1,9 @@
 //! A fast scanner for one JSON number, keyword or string.
 
-use super::word::{self, Word};
+use super::word::{self, SwarWord};
 use crate::cell::{Cell, Syntax};
 
-const POWERS_OF_TEN: [i32; Word::BYTES] =
+const POWERS_OF_TEN: [i32; SwarWord::BYTES] =
     [1, 10, 100, 1000, 10_000, 100_000, 1_000_000, 10_000_000];
 
 /// How many bytes a scan reads at once. Only long strings and numbers need more.
@@ -74,12 +74,12 @@ pub(super) fn scan(bytes: &[u8], start: usize, ahead: &Ahead) -> Option<(Scalar,
 /// The offset of the closing quote of the string at `start`. `None` if the string has escapes.
 #[inline(always)]
 fn string_end(bytes: &[u8], start: usize, ahead: &Ahead) -> Option<usize> {
-    for at in [1, 1 + Word::BYTES] {
-        if let Some(count) = Word::at(ahead, at).find_special() {
+    for at in [1, 1 + SwarWord::BYTES] {
+        if let Some(count) = SwarWord::at(ahead, at).find_special() {
             return (ahead[at + count] == b'"').then_some(start + at + count);
         }
     }
-    long_string_end(bytes, start + 1 + 2 * Word::BYTES)
+    long_string_end(bytes, start + 1 + 2 * SwarWord::BYTES)
 }
 
 /// Continues [`string_end`] from offset `at`, for a string that extends beyond the first window.
@@ -87,11 +87,11 @@ fn string_end(bytes: &[u8], start: usize, ahead: &Ahead) -> Option<usize> {
 fn long_string_end(bytes: &[u8], mut at: usize) -> Option<usize> {
     let mut spare = None;
     loop {
-        let ahead = word::window::<{ Word::BYTES }>(bytes, at, &mut spare);
-        if let Some(count) = Word::at(ahead, 0).find_special() {
+        let ahead = word::window::<{ SwarWord::BYTES }>(bytes, at, &mut spare);
+        if let Some(count) = SwarWord::at(ahead, 0).find_special() {
             return (ahead[count] == b'"').then_some(at + count);
         }
-        at += Word::BYTES;
+        at += SwarWord::BYTES;
     }
 }
 
@@ -113,17 +113,17 @@ fn short_number(ahead: &Ahead) -> Option<(Content, usize)> {
 /// enough for [`short_number`].
 #[inline(always)]
 fn unsigned(ahead: &Ahead, start: usize) -> Option<(Content, usize)> {
-    let head = Word::at(ahead, start);
+    let head = SwarWord::at(ahead, start);
     let (content, end) = match head.find_non_digit() {
         Some(0) => return None,
         Some(2..) | None if ahead[start] == b'0' => return None,
         Some(count) if ahead[start + count] == b'.' => decimal(ahead, start, count)?,
         Some(count) => (Content::Integer(head.number(count)), start + count),
         None => {
-            let tail = Word::at(ahead, start + Word::BYTES);
+            let tail = SwarWord::at(ahead, start + SwarWord::BYTES);
             let count = tail.find_non_digit()?;
-            let number = append(head.number(Word::BYTES), tail, count);
-            (Content::Integer(number), start + Word::BYTES + count)
+            let number = append(head.number(SwarWord::BYTES), tail, count);
+            (Content::Integer(number), start + SwarWord::BYTES + count)
         }
     };
     let has_more = ahead[end] == b'.' || ahead[end].eq_ignore_ascii_case(&b'e');
@@ -134,10 +134,11 @@ fn unsigned(ahead: &Ahead, start: usize) -> Option<(Content, usize)> {
 /// `None` unless one to seven digits follow the point.
 #[inline(always)]
 fn decimal(ahead: &Ahead, start: usize, whole_digits: usize) -> Option<(Content, usize)> {
-    let (whole, fraction) = (Word::at(ahead, start), Word::at(ahead, start + whole_digits + 1));
+    let (whole, fraction) =
+        (SwarWord::at(ahead, start), SwarWord::at(ahead, start + whole_digits + 1));
     let places = fraction.find_non_digit().filter(|&places| places > 0)?;
-    let digits = if whole_digits + places <= Word::BYTES {
-        whole.splice(whole_digits, Word::at(ahead, start + 1)).number(whole_digits + places)
+    let digits = if whole_digits + places <= SwarWord::BYTES {
+        whole.splice(whole_digits, SwarWord::at(ahead, start + 1)).number(whole_digits + places)
     } else {
         append(whole.number(whole_digits), fraction, places)
     };
@@ -148,7 +149,7 @@ fn decimal(ahead: &Ahead, start: usize, whole_digits: usize) -> Option<(Content,
 
 /// Appends the first `count` digits of `more` to `number`.
 #[inline(always)]
-fn append(number: i64, more: Word, count: usize) -> i64 {
+fn append(number: i64, more: SwarWord, count: usize) -> i64 {
     if count == 0 { number } else { number * i64::from(POWERS_OF_TEN[count]) + more.number(count) }
 }
 

@@ -10,8 +10,8 @@ use std::iter;
 use super::scalar::{self, Scalar};
 use super::word;
 
-// The trie is cleared once its separators exceed this size, which bounds its memory on input whose
-// keys never repeat.
+/// The trie is cleared once its separators exceed this size, which bounds its memory on input whose
+/// keys never repeat.
 const MAX_SEPARATOR_BYTES: usize = 256 << 10;
 /// The trie is cleared once a node has this many children, since they are searched linearly.
 const MAX_BRANCHES: usize = 64;
@@ -36,7 +36,7 @@ pub(crate) struct Separators(Vec<Segment>);
 /// The skeletons of the lines seen so far, each with data of type `T`.
 pub(crate) struct SkeletonTrie<T> {
     /// The trie in first-child, next-sibling form. Node 0 matches the start of a line.
-    nodes: Vec<Node>,
+    nodes: Vec<TrieNode>,
     /// The data of each skeleton, indexed by [`SkeletonId`].
     data: Vec<T>,
     /// The total length of all skeletons' separators, for [`MAX_SEPARATOR_BYTES`].
@@ -68,7 +68,7 @@ enum Follower {
 }
 
 /// A node of the trie, which matches one segment.
-struct Node {
+struct TrieNode {
     segment: Segment,
     /// The index of the first child node or, if this node ends a line, the index of the skeleton.
     next: usize,
@@ -153,7 +153,6 @@ impl<T> SkeletonTrie<T> {
         }
     }
 
-    /// The data that is stored with `skeleton`.
     #[inline]
     pub(crate) fn data(&mut self, skeleton: SkeletonId) -> &mut T {
         &mut self.data[skeleton.0]
@@ -190,7 +189,7 @@ impl<T> SkeletonTrie<T> {
         for &segment in &segments[shared..] {
             let next =
                 if segment.then == Follower::End { skeleton.0 } else { self.nodes.len() + 1 };
-            self.nodes.push(Node { segment, next, sibling: NO_NODE });
+            self.nodes.push(TrieNode { segment, next, sibling: NO_NODE });
         }
         self.data.push(data);
         skeleton
@@ -203,7 +202,7 @@ impl<T> SkeletonTrie<T> {
     }
 
     /// Finds `segment` among the node `first` and its siblings, and returns that node's
-    /// [`Node::next`].
+    /// [`TrieNode::next`].
     fn follow(&self, first: usize, segment: &Segment) -> Option<usize> {
         let mut nodes = self.branches(first).map(|at| &self.nodes[at]);
         Some(nodes.find(|node| node.segment == *segment)?.next)

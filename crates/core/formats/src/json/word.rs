@@ -3,7 +3,7 @@
 
 /// Eight bytes in little-endian order.
 #[derive(Clone, Copy)]
-pub(super) struct Word(u64);
+pub(super) struct SwarWord(u64);
 
 /// The `N` bytes from `at` on, as an array that needs no bounds checks. Near the end of `bytes`
 /// they are copied to `spare` and padded with zeros, which are invalid anywhere in JSON.
@@ -29,7 +29,7 @@ fn pad<'a, const N: usize>(bytes: &[u8], at: usize, spare: &'a mut Option<[u8; N
     padded
 }
 
-impl Word {
+impl SwarWord {
     pub(super) const BYTES: usize = size_of::<u64>();
 
     /// Loads the eight bytes of `window` that start at offset `at`.
@@ -76,7 +76,7 @@ impl Word {
 
 /// A word with `byte` in all eight positions.
 const fn splat(byte: u8) -> u64 {
-    u64::from_ne_bytes([byte; Word::BYTES])
+    u64::from_ne_bytes([byte; SwarWord::BYTES])
 }
 
 /// The index of the first byte whose top bit is set. In the callers' arithmetic, a carry or borrow

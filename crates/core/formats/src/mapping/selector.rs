@@ -11,17 +11,15 @@ use crate::error::{Fault, Quoted};
 use crate::json::document::{self, valid_cell};
 use crate::names;
 
-/// A parsed selector, with its text as the mapping writes it.
 #[derive(Debug)]
 pub(crate) struct Selector {
     /// The selector's text in the mapping file.
     written: String,
-    expr: Expr,
+    expr: SelectorExpr,
 }
 
-/// The parsed form of a selector.
 #[derive(Debug)]
-enum Expr {
+enum SelectorExpr {
     /// A path from `$`, the whole message.
     InMessage(Vec<PathPart>),
     /// A path from `@`, an element of `each`.
@@ -92,7 +90,7 @@ impl Selector {
                  topic, or {{ value = \"{text}\" }} for that text itself"
             ));
         }
-        Ok(Self { written: text.to_owned(), expr: Expr::Template(parts) })
+        Ok(Self { written: text.to_owned(), expr: SelectorExpr::Template(parts) })
     }
 
     /// Parses a constant: a TOML number or boolean, or a table such as `{ value = "text" }`.
@@ -105,15 +103,15 @@ impl Selector {
             toml::Value::Boolean(truth) => (truth.to_string(), Syntax::Boolean),
             _ => return Err("expected a path such as \"$.fuel\", or { value = \"text\" }".into()),
         };
-        Ok(Self { written: text.clone(), expr: Expr::Constant(Cell::new(text, syntax)) })
+        Ok(Self { written: text.clone(), expr: SelectorExpr::Constant(Cell::new(text, syntax)) })
     }
 
     /// Parses a selector that starts with `$` or `@`.
     pub(super) fn path(text: &str) -> Result<Self, String> {
         let expr = match text.split_at_checked(1) {
-            Some(("@", "key")) => Some(Expr::Key),
-            Some(("@", rest)) => parse_path(rest).map(Expr::InElement),
-            Some(("$", rest)) => parse_path(rest).map(Expr::InMessage),
+            Some(("@", "key")) => Some(SelectorExpr::Key),
+            Some(("@", rest)) => parse_path(rest).map(SelectorExpr::InElement),
+            Some(("$", rest)) => parse_path(rest).map(SelectorExpr::InMessage),
             _ => None,
         };
         let expr = expr.ok_or_else(|| {
@@ -124,11 +122,11 @@ impl Selector {
 
     /// Whether the selector refers to an element of `each`, and so starts with `@`.
     pub(crate) fn is_per_element(&self) -> bool {
-        matches!(self.expr, Expr::InElement(_) | Expr::Key)
+        matches!(self.expr, SelectorExpr::InElement(_) | SelectorExpr::Key)
     }
 
     pub(crate) fn is_path(&self) -> bool {
-        matches!(self.expr, Expr::InMessage(_) | Expr::InElement(_))
+        matches!(self.expr, SelectorExpr::InMessage(_) | SelectorExpr::InElement(_))
     }
 
     pub(super) fn is_constant(&self) -> bool {
@@ -137,19 +135,21 @@ impl Selector {
 
     /// The names of the topic segments that the selector uses.
     pub(super) fn segments(&self) -> impl Iterator<Item = &str> {
-        let parts = if let Expr::Template(parts) = &self.expr { &parts[..] } else { &[] };
+        let parts = if let SelectorExpr::Template(parts) = &self.expr { &parts[..] } else { &[] };
         parts.iter().skip(1).step_by(2).map(String::as_str)
     }
 
     /// The table column that the selector names, if it is a path of one name.
     pub(crate) fn column(&self) -> Option<&str> {
-        let Expr::InMessage(parts) = &self.expr else { return None };
+        let SelectorExpr::InMessage(parts) = &self.expr else { return None };
         if let [PathPart::Name(name)] = &parts[..] { Some(name) } else { None }
     }
 
     /// The name at the end of the selector's path.
     pub(super) fn last_name(&self) -> Option<&str> {
-        let (Expr::InMessage(parts) | Expr::InElement(parts)) = &self.expr else { return None };
+        let (SelectorExpr::InMessage(parts) | SelectorExpr::InElement(parts)) = &self.expr else {
+            return None;
+        };
         if let Some(PathPart::Name(name)) = parts.last() { Some(name) } else { None }
     }
 
@@ -191,12 +191,13 @@ impl Selector {
     /// Whether the path starts with an array index, as `$[0]` does. A top-level array is then one
     /// message rather than several.
     pub(crate) fn indexes_message(&self) -> bool {
-        matches!(&self.expr, Expr::InMessage(parts) if matches!(parts[..], [PathPart::Index(_), ..]))
+        let SelectorExpr::InMessage(parts) = &self.expr else { return false };
+        matches!(parts[..], [PathPart::Index(_), ..])
     }
 
     /// The part of a document that a `$` path leads to.
     pub(crate) fn locate<'a>(&self, json: &'a str) -> Option<&'a str> {
-        if let Expr::InMessage(parts) = &self.expr { follow(parts, json) } else { None }
+        if let SelectorExpr::InMessage(parts) = &self.expr { follow(parts, json) } else { None }
     }
 
     /// Evaluates the selector on a message. `None` if nothing matches, or if the selector refers to
@@ -207,10 +208,10 @@ impl Selector {
         topic: Option<MatchedTopic<'_>>,
     ) -> Result<Option<Cell<'a>>, Fault> {
         Ok(match (&self.expr, message) {
-            (Expr::InMessage(parts), MessageRoot::Json(json)) => {
+            (SelectorExpr::InMessage(parts), MessageRoot::Json(json)) => {
                 follow(parts, json).map(valid_cell).transpose()?
             }
-            (Expr::InMessage(parts), MessageRoot::Row(header, cells)) => {
+            (SelectorExpr::InMessage(parts), MessageRoot::Row(header, cells)) => {
                 let find = |name| names::find_name(header, name);
                 let column = match &parts[..] {
                     [PathPart::Name(name)] => find(name.as_str()),
@@ -221,26 +222,28 @@ impl Selector {
                 };
                 column.and_then(|at| cells.get(at)).cloned()
             }
-            (Expr::InMessage(parts), MessageRoot::Text(text)) => {
+            (SelectorExpr::InMessage(parts), MessageRoot::Text(text)) => {
                 parts.is_empty().then(|| Cell::new(text, Syntax::Untyped))
             }
-            (Expr::Template(parts), _) => {
+            (SelectorExpr::Template(parts), _) => {
                 Some(Cell::new(self.fill(parts, topic)?, Syntax::Untyped))
             }
-            (Expr::Constant(cell), _) => Some(cell.borrowed()),
-            (Expr::InElement(_) | Expr::Key, _) => None,
+            (SelectorExpr::Constant(cell), _) => Some(cell.borrowed()),
+            (SelectorExpr::InElement(_) | SelectorExpr::Key, _) => None,
         })
     }
 
     /// Evaluates a selector that refers to an element of `each`.
     pub(crate) fn in_element<'a>(&self, element: Element<'a>) -> Result<Option<Cell<'a>>, Fault> {
         match &self.expr {
-            Expr::InElement(parts) => follow(parts, element.json).map(valid_cell).transpose(),
+            SelectorExpr::InElement(parts) => {
+                follow(parts, element.json).map(valid_cell).transpose()
+            }
             _ => Ok(Some(element.key.borrowed())),
         }
     }
 
-    /// Joins the parts of an [`Expr::Template`], replacing each name by its topic segment.
+    /// Joins the parts of an [`SelectorExpr::Template`], replacing each name by its topic segment.
     fn fill(&self, parts: &[String], topic: Option<MatchedTopic<'_>>) -> Result<String, Fault> {
         let mut text = parts[0].clone();
         for [name, after] in parts[1..].as_chunks().0 {

@@ -326,7 +326,6 @@ impl Source {
             || self.each.as_ref().is_some_and(|each| each.locate("[]").is_some())
     }
 
-    /// The first of the source's topic filters that matches `topic`.
     pub(crate) fn filter_for(&self, topic: Topic<'_>) -> Option<&TopicFilter> {
         self.filters.iter().find(|filter| filter.matches(topic))
     }

@@ -13,7 +13,7 @@ use crate::error::Quoted;
 #[derive(Debug, Default)]
 pub(super) struct SelectorStats {
     /// How many readings lacked a value for some selector that had not matched before.
-    readings: AtomicU64,
+    readings_with_misses: AtomicU64,
     /// One entry for each of [`Source::selectors`].
     selectors: Vec<SelectorStat>,
 }
@@ -41,7 +41,7 @@ pub struct UnmatchedSelector {
 impl SelectorStats {
     pub(super) fn new(selectors: usize) -> Self {
         let selectors = (0..selectors).map(|_| SelectorStat::default()).collect();
-        Self { readings: 0.into(), selectors }
+        Self { readings_with_misses: 0.into(), selectors }
     }
 }
 
@@ -63,7 +63,7 @@ impl Source {
             }
         }
         if has_miss {
-            self.stats.readings.fetch_add(1, Relaxed);
+            self.stats.readings_with_misses.fetch_add(1, Relaxed);
         }
     }
 }
@@ -74,7 +74,8 @@ impl Mapping {
     /// their counts.
     pub fn unmatched_selectors(&self, min_readings: u64) -> Vec<UnmatchedSelector> {
         let mut unmatched = Vec::new();
-        let has_enough = |source: &Source| source.stats.readings.load(Relaxed) >= min_readings;
+        let has_enough =
+            |source: &Source| source.stats.readings_with_misses.load(Relaxed) >= min_readings;
         for source in self.sources.iter().filter(|source| has_enough(source)) {
             let name = Quoted(&source.name);
             for (field, range) in &source.fields {

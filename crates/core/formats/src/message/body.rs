@@ -30,16 +30,15 @@ pub(super) fn unpack(bytes: &[u8]) -> Result<Cow<'_, [u8]>, Fault> {
     Ok(plain)
 }
 
-/// Reads `source` to its end. Fails beyond [`MAX_PAYLOAD_BYTES`].
-fn read_all(source: impl Read) -> Result<Vec<u8>, Fault> {
+/// Reads `reader` to its end. Fails beyond [`MAX_PAYLOAD_BYTES`].
+fn read_all(reader: impl Read) -> Result<Vec<u8>, Fault> {
     let mut bytes = Vec::new();
-    let read = source.take(MAX_PAYLOAD_BYTES as u64 + 1).read_to_end(&mut bytes);
+    let read = reader.take(MAX_PAYLOAD_BYTES as u64 + 1).read_to_end(&mut bytes);
     read.map_err(|error| Fault::bad_line(format!("the gzip data is damaged: {error}")))?;
     within_limit(&bytes)?;
     Ok(bytes)
 }
 
-/// Returns `bytes`, or fails if there are more than [`MAX_PAYLOAD_BYTES`].
 fn within_limit(bytes: &[u8]) -> Result<&[u8], Fault> {
     if bytes.len() > MAX_PAYLOAD_BYTES {
         return Err(Fault::bad_line("the message is larger than the limit of 16 MiB, unpacked"));

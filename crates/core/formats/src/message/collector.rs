@@ -56,7 +56,6 @@ impl Collector {
         Self { options, resolver, assembler, ..Self::default() }
     }
 
-    /// Whether the output has exceeded [`MAX_OUTPUT_BYTES`].
     #[inline]
     pub(crate) fn is_full(&self) -> bool {
         self.output_bytes > MAX_OUTPUT_BYTES
@@ -74,7 +73,7 @@ impl Collector {
         self.rejected.push(piece);
     }
 
-    /// Adds the reading of a row, and uses the column names to find its time, type, key and id.
+    /// Adds a row's reading or tick, and uses the column names to find its time, type, key and id.
     #[inline]
     pub(crate) fn add_flat(
         &mut self,
@@ -217,7 +216,6 @@ impl Collector {
     }
 }
 
-/// Fails if the line is over the size limit.
 pub(crate) fn check_length(line: &str) -> Result<(), Fault> {
     if line.len() > MAX_LINE_BYTES + 1 {
         return Err(Fault::bad_line("the line or object is longer than the limit of 1 MiB"));
@@ -241,7 +239,6 @@ fn default_time(roles: &ColumnRoles, envelope: &Envelope<'_>) -> Result<Timestam
     envelope.default_time().ok_or_else(missing)
 }
 
-/// Fails if the time is outside the accepted range.
 #[inline]
 fn check_time(time: Timestamp, envelope: &Envelope<'_>) -> Result<(), Fault> {
     match envelope.valid_times {
@@ -272,7 +269,6 @@ fn within_limit<'a>(what: &str, name: &'a str) -> Result<&'a str, Fault> {
     if name.len() > MAX_NAME_BYTES { Err(name_too_long(what, name)) } else { Ok(name) }
 }
 
-/// The fault for an entity name, type name or id that is longer than [`MAX_NAME_BYTES`].
 fn name_too_long(what: &str, name: &str) -> Fault {
     let predicate = format!("is too long for the {what}; the limit is {MAX_NAME_BYTES} bytes");
     Fault::bad_value(name, predicate)

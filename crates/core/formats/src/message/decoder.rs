@@ -73,8 +73,8 @@ impl PayloadDecoder {
         })
     }
 
-    /// The index of the mapping's source that the message names, or that matches its topic. `None`
-    /// if there is none.
+    /// The index of the mapping's source that the message names, or else that matches its topic.
+    /// `None` if no source matches. Fails if the named source does not exist.
     fn choose_source(&self, payload: &Payload<'_>) -> Result<Option<usize>, Fault> {
         let mapping = &self.options.mapping;
         match payload.source {

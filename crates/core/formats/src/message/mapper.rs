@@ -27,7 +27,7 @@ pub(super) struct Mapper {
 }
 
 /// The values of a source's selectors for one reading.
-struct Selection<'a> {
+struct SelectorValues<'a> {
     source: &'a Source,
     /// The value of each of [`Source::selectors`], or `None` where it matched nothing.
     values: Vec<Option<Cell<'a>>>,
@@ -53,7 +53,7 @@ impl Mapper {
         envelope: &Envelope<'_>,
     ) -> Result<(), Fault> {
         let source = self.source.clone();
-        let selection = Selection::new(&source, MessageRoot::Text(text), envelope)?;
+        let selection = SelectorValues::new(&source, MessageRoot::Text(text), envelope)?;
         self.add_fields(&selection, &selection.header(collector, envelope)?, collector, envelope)
     }
 
@@ -66,7 +66,8 @@ impl Mapper {
         envelope: &Envelope<'_>,
     ) -> Result<(), Fault> {
         let source = self.source.clone();
-        let selection = Selection::new(&source, MessageRoot::Row(&layout.names, cells), envelope)?;
+        let selection =
+            SelectorValues::new(&source, MessageRoot::Row(&layout.names, cells), envelope)?;
         let filled = cells.iter().filter(|cell| !cell.is_blank()).count();
         if layout.is_header
             && cells.len() > filled
@@ -97,7 +98,7 @@ impl Mapper {
         envelope: &Envelope<'_>,
     ) -> Result<(), Fault> {
         let source = self.source.clone();
-        let common = Selection::new(&source, MessageRoot::Json(json), envelope)?;
+        let common = SelectorValues::new(&source, MessageRoot::Json(json), envelope)?;
         let Some(each) = &source.each else {
             return self.add_value(json, &common, collector, envelope);
         };
@@ -139,7 +140,7 @@ impl Mapper {
     fn add_value(
         &mut self,
         json: &str,
-        selection: &Selection<'_>,
+        selection: &SelectorValues<'_>,
         collector: &mut Collector,
         envelope: &Envelope<'_>,
     ) -> Result<(), Fault> {
@@ -154,7 +155,7 @@ impl Mapper {
     /// of those paths matches.
     fn add_fields(
         &mut self,
-        Selection { values, input, .. }: &Selection<'_>,
+        SelectorValues { values, input, .. }: &SelectorValues<'_>,
         head: &MappedHeader<'_>,
         collector: &mut Collector,
         envelope: &Envelope<'_>,
@@ -180,7 +181,7 @@ impl Mapper {
     }
 }
 
-impl<'a> Selection<'a> {
+impl<'a> SelectorValues<'a> {
     /// Evaluates the selectors that do not refer to an element of `each`.
     fn new(
         source: &'a Source,

@@ -46,21 +46,21 @@ impl<'a> Analyzer<'a> {
 }
 
 impl<'c, 'a> RulePlanner<'c, 'a> {
-    /// Resolves the named window or table that an `on` statement acts on. If `changes`, records
-    /// that the statement writes to it.
-    pub(crate) fn target_store(&self, target: &Stream, changes: bool) -> Check<&'c NamedStore<'a>> {
+    /// Resolves the named window or table that an `on` statement acts on. If `writes`, records that
+    /// the statement writes to it.
+    pub(crate) fn target_store(&self, target: &Stream, writes: bool) -> Check<&'c NamedStore<'a>> {
         let named = self.cx.env.find_store(&target.filter().expect("it is just a name").ty)?;
         if named.is_batch {
             let feature = "`on` statements for a named window of batches";
             return self.cx.unsupported(target.span, feature);
-        } else if changes {
+        } else if writes {
             self.cx.record_write(&named.store);
         }
         Ok(named)
     }
 
-    /// Puts the trigger and the store's row in scope. Returns the join's sides, and the tag of the
-    /// store's row.
+    /// Puts the trigger and the store's row in scope, and records the write to the store. Returns
+    /// the join's sides, and the tag of the store's row.
     fn enter_modify(&mut self, modify: &'a Modify) -> Check<(Vec<PendingSide<'c, 'a>>, usize)> {
         let ty = self.target_store(&modify.target, true)?.ty;
         let sides = self.enter_sides(&[&modify.trigger, &modify.target])?;

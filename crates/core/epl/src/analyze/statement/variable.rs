@@ -19,7 +19,8 @@ pub(crate) fn assigned_by(statement: &Statement) -> impl Iterator<Item = &str> {
 }
 
 impl<'a> Analyzer<'a> {
-    /// Declares a variable. It is folded into expressions as a constant, if no statement sets it.
+    /// Declares a variable, with any value that the options give it. It is folded into expressions
+    /// as a constant, unless a statement sets it or the options list it as `unfolded`.
     pub(crate) fn create_variable(
         &mut self,
         statement: &'a Statement,
@@ -101,7 +102,7 @@ impl StatementContext<'_, '_> {
         self.env.variables.iter().flat_map(|it| &it.store).any(|(own, _)| own.id == store.id)
     }
 
-    /// The store and type of a variable that the statement sets.
+    /// The store and type of a variable that the statement sets. Records the store's use.
     pub(crate) fn assignment_target(&self, Name { text, span }: &Name) -> Check<(StoreRef, Type)> {
         let variables = &self.env.variables;
         match variables.iter().find(|variable| variable.name == text) {

@@ -93,8 +93,8 @@ impl StatementContext<'_, '_> {
         self.env.stores.borrow_mut().statement.writes.insert(store.id);
     }
 
-    /// Resolves the target of `insert into`: the named window or table of type `ty` if there is
-    /// one, and otherwise a stream of events.
+    /// Resolves the target of `insert into`: the named window or table of type `ty`, which is
+    /// recorded as read and written, or else a stream of events.
     pub(crate) fn insert_target(&self, ty: EventType, span: Span) -> Check<InsertTarget> {
         let named = self.env.named_store(ty);
         let store =

@@ -17,7 +17,6 @@ fn key_of(fields: &[Field], key: &[usize]) -> Vec<Expr> {
     key.iter().map(|&slot| field_value(slot, &fields[slot]).into_key()).collect()
 }
 
-/// The names of the key's columns, joined with commas.
 fn key_names(fields: &[Field], key: &[usize]) -> String {
     Vec::from_iter(key.iter().map(|slot| &*fields[*slot].name)).join(", ")
 }
@@ -127,8 +126,8 @@ impl<'a> Analyzer<'a> {
 }
 
 impl<'c, 'a> RulePlanner<'c, 'a> {
-    /// Checks that the `group by` of an `into table` rule matches the table's primary key, and
-    /// gives the rule the same placement as the table. Returns the table's store and its columns.
+    /// Checks an `into table` rule's `group by` against the table's primary key, and casts it to
+    /// fit. Records the table's use, places the rule with it, and returns its store and columns.
     pub(crate) fn place_with_table(
         &self,
         name: &Name,

@@ -67,13 +67,13 @@ impl Parser<'_> {
                 p.unary()?
             };
             loop {
-                let tested =
+                let at_predicate =
                     PREDICATE_KEYWORDS.iter().any(|test| p.at(test) || p.at_all(&["not", test]));
                 let kind = match p.operator() {
                     Some(operator) if operator.precedence() > level => {
                         p.operation(left, operator)?
                     }
-                    None if tested && RELATION > level => p.test(left)?,
+                    None if at_predicate && RELATION > level => p.test(left)?,
                     None if EQUALITY > level && p.eat("is") => {
                         let (negated, other) = (p.eat("not"), p.expr_above(EQUALITY)?);
                         ExprKind::Test { test: Test::Is, negated, operands: vec![left, other] }

@@ -179,7 +179,6 @@ impl<'s> Parser<'s> {
         texts.iter().enumerate().all(|(distance, text)| self.ahead(distance).is(text))
     }
 
-    /// Whether this keyword or symbol comes next.
     fn at(&self, text: &str) -> bool {
         self.peek().is(text)
     }
@@ -230,7 +229,6 @@ impl<'s> Parser<'s> {
         }
     }
 
-    /// Whether the next token is a name that is not a reserved word.
     fn at_name(&self) -> bool {
         self.peek().is_word() && !self.at_any(RESERVED)
     }

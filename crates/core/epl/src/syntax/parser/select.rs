@@ -91,7 +91,6 @@ impl Parser<'_> {
         }
     }
 
-    /// Parses the comma-separated list of a `select`.
     pub(super) fn columns(&mut self) -> Parse<Vec<Column>> {
         self.separated(",", Self::column)
     }

@@ -15,7 +15,7 @@ fn a_rule_reads_predictions_together_with_real_events() {
     for (ty, time, truck, x) in
         [("A", 0, "T", 0.0), ("C", 1, "U", 5.0), ("C", 2, "T", 0.0), ("C", 3, "T", 7.0)]
     {
-        test.reading(ty, time, truck, x);
+        test.truck_event(ty, time, truck, x);
     }
     let [(0, Logged::Forecast(_)), (3, Logged::Match(row))] = &test.log[..] else {
         panic!("{:?}", test.log)
@@ -30,14 +30,14 @@ fn predicted_steps_give_a_combined_forecast_and_never_a_match() {
         CONDITION Started AS s AND Loaded PARTITION BY truck WITHIN 1 min ACTION new Ready(s.truck, 1 as ready);";
     for comes in [true, false] {
         let mut test = Harness::new(&format!("{UPSTREAM}{rules}"), &Options::default());
-        test.reading("A", 0, "T", 0.0);
-        let combined = test.reading("C", 1, "T", 0.0).unwrap();
+        test.truck_event("A", 0, "T", 0.0);
+        let combined = test.truck_event("C", 1, "T", 0.0).unwrap();
         assert_eq!(combined.probability, 0.25);
         assert_eq!(combined.values, ["T".into(), 1.into()]);
         assert!(test.log.iter().all(|(_, it)| matches!(it, Logged::Forecast(_))));
 
         test.log.clear();
-        test.reading("B", if comes { 2 } else { 5_000 }, "T", 0.0);
+        test.truck_event("B", if comes { 2 } else { 5_000 }, "T", 0.0);
         let count =
             |wanted: &dyn Fn(&Logged) -> bool| test.log.iter().filter(|(_, s)| wanted(s)).count();
         assert_eq!(count(&|it| matches!(it, Logged::Match(_))), if comes { 3 } else { 0 });

@@ -1,4 +1,4 @@
-//! Tests of `Method::Learned` on rules that match a sequence of events.
+//! Tests of `ForecastMethod::Learned` on rules that match a sequence of events.
 
 use super::*;
 
@@ -11,9 +11,9 @@ fn train(test: &mut Harness, attempts: std::ops::Range<i64>, chance: impl Fn(f64
     for attempt in attempts {
         let mut rng = fastrand::Rng::with_seed(attempt as u64);
         let (time, x) = (attempt * 2_000, rng.f64() * 100.0);
-        test.reading("A", time, "T", x);
+        test.truck_event("A", time, "T", x);
         if rng.f64() < chance(x) {
-            test.reading("B", time + rng.i64(100..=300), "T", 2.0 * x);
+            test.truck_event("B", time + rng.i64(100..=300), "T", 2.0 * x);
         }
     }
 }
@@ -27,8 +27,8 @@ fn if_high(x: f64) -> f64 {
 fn a_forecast_depends_on_event_fields_and_names_them_as_reasons() {
     let mut test = Harness::new(RULE, &LEARN_ALL);
     train(&mut test, 0..1_000, if_high);
-    assert!(test.reading("A", 2_000_000, "T", 15.0).unwrap().probability < 0.15);
-    let high = test.reading("A", 2_002_000, "T", 85.0).unwrap();
+    assert!(test.truck_event("A", 2_000_000, "T", 15.0).unwrap().probability < 0.15);
+    let high = test.truck_event("A", 2_002_000, "T", 85.0).unwrap();
     assert!(high.probability > 0.85, "{high:?}");
     assert!(high.reasons[0].name == "A.x" && high.reasons[0].effect > 0.2, "{high:?}");
     assert_eq!(high.missing, ["B"]);
@@ -45,7 +45,7 @@ fn the_model_adapts_when_a_fields_effect_reverses() {
     let mut test = Harness::new(RULE, &LEARN_ALL);
     train(&mut test, 0..2_000, if_high);
     train(&mut test, 2_000..4_000, |x| 1.0 - if_high(x));
-    assert!(test.reading("A", 8_000_000, "T", 85.0).unwrap().probability < 0.25);
+    assert!(test.truck_event("A", 8_000_000, "T", 85.0).unwrap().probability < 0.25);
 }
 
 #[test]
@@ -54,12 +54,12 @@ fn early_firings_do_not_inflate_the_probability_before_the_first_deadline() {
     let last_forecast = |options| {
         let mut test = Harness::new(rule, options);
         for truck in 0..1_500 {
-            test.reading("A", truck * 2_000, &truck.to_string(), 0.0);
+            test.truck_event("A", truck * 2_000, &truck.to_string(), 0.0);
             if truck % 5 == 0 {
-                test.reading("B", truck * 2_000 + 1_000, &truck.to_string(), 0.0);
+                test.truck_event("B", truck * 2_000 + 1_000, &truck.to_string(), 0.0);
             }
         }
-        test.reading("A", 3_000_000, "T", 0.0).unwrap().probability
+        test.truck_event("A", 3_000_000, "T", 0.0).unwrap().probability
     };
     assert_eq!(last_forecast(&REPORT_ALL), 1.0);
     assert!((last_forecast(&LEARN_ALL) - 0.2).abs() < 0.05);
@@ -69,7 +69,7 @@ fn early_firings_do_not_inflate_the_probability_before_the_first_deadline() {
 fn a_prediction_is_withdrawn_when_it_has_waited_too_long_and_then_fails() {
     let mut test = Harness::new(RULE, &Options::default());
     train(&mut test, 0..300, |_| 0.8);
-    test.reading("A", 600_000, "T", 50.0).unwrap();
+    test.truck_event("A", 600_000, "T", 50.0).unwrap();
     test.log.clear();
     test.send(1, 602_000);
     let [(withdrawn, Logged::Withdrawal), (601_000, Logged::Outcome(false))] = test.log[..] else {
@@ -110,7 +110,7 @@ fn an_exported_model_can_be_imported_only_for_the_same_rule() {
     let exported = trained.forecaster.export(0).unwrap();
     assert_eq!(fresh.forecaster.import(0, &exported[..99]), Err(UnreadableModel::Damaged));
     fresh.forecaster.import(0, &exported).unwrap();
-    assert!(fresh.reading("A", 0, "T", 85.0).unwrap().probability > 0.8);
+    assert!(fresh.truck_event("A", 0, "T", 85.0).unwrap().probability > 0.8);
     let mut other = Harness::new(INTERSECTION, &LEARN_ALL);
     assert_eq!(other.forecaster.import(0, &exported), Err(UnreadableModel::OtherRule));
 }
@@ -124,7 +124,7 @@ fn extreme_numbers_and_times_give_valid_forecasts() {
     for start in [i64::MIN, 0, i64::MAX - 200_000] {
         for step in 0..1_000 {
             let (ty, x) = (["A", "B"][rng.usize(..2)], wild[rng.usize(..wild.len())]);
-            test.reading(ty, start + step * 200, ["T", "U"][rng.usize(..2)], x);
+            test.truck_event(ty, start + step * 200, ["T", "U"][rng.usize(..2)], x);
         }
     }
     assert!(test.log.len() > 1_000);

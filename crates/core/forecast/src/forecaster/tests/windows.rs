@@ -13,7 +13,7 @@ fn drain(rule: &str, step_ms: i64, noise: f64) -> Vec<(i64, Logged)> {
         for (truck, level) in [("drains", 60.0 - 0.2 * step as f64), ("stays", 30.0)] {
             let is_dropout = step % 97 == 50 && rule.contains("x > 0");
             let level = if is_dropout { 0.0 } else { level + noise * (rng.f64() - 0.5) };
-            test.reading("A", step * step_ms, truck, level);
+            test.truck_event("A", step * step_ms, truck, level);
         }
     }
     test.log
@@ -71,7 +71,7 @@ fn refilling_a_tank_withdraws_the_prediction_that_it_will_run_low() {
     let mut test = Harness::new(rule, &Options::default());
     for step in 0..300 {
         let level = if step < 220 { 60.0 - 0.2 * step as f64 } else { 90.0 };
-        test.reading("A", step * MINUTE_MS, "T", level);
+        test.truck_event("A", step * MINUTE_MS, "T", level);
     }
     let [(_, Logged::Forecast(_)), (withdrawn, Logged::Withdrawal), (_, Logged::Outcome(false))] =
         test.log[..]
@@ -88,7 +88,7 @@ fn the_model_learns_that_a_trend_always_reverses_before_the_limit() {
     let highest = |test: &mut Harness, hours: std::ops::Range<i64>| {
         let minutes = hours.start * 60..hours.end * 60;
         let forecasts = minutes
-            .filter_map(|at| test.reading("A", at * MINUTE_MS, "T", (at % 120) as f64 / 11.0));
+            .filter_map(|at| test.truck_event("A", at * MINUTE_MS, "T", (at % 120) as f64 / 11.0));
         forecasts.map(|forecast| forecast.probability).fold(0.0, f64::max)
     };
     assert!(highest(&mut test, 0..2) > 0.9);

@@ -5,7 +5,7 @@ use portent_event::Timestamp;
 
 use super::attempt::Attempt;
 use super::journal::Ending;
-use super::{AttemptUpdate, Model, Notice, Sink, State};
+use super::{AttemptUpdate, Model, ModelState, Notice, Sink};
 use crate::scorecard::Tally;
 
 /// The reason given when a cancellation withdraws a forecast or an outcome.
@@ -13,7 +13,7 @@ pub(super) const CANCELLED: &str = "late events have changed its steps";
 
 impl Model {
     /// Starts to remember ended attempts, so that a
-    /// [cancellation](super::ObservationKind::Cancellation) can undo them.
+    /// [cancellation](super::ProgressKind::Cancellation) can undo them.
     pub fn enable_journal(&mut self) {
         self.journal.get_or_insert_default();
     }
@@ -24,10 +24,11 @@ impl Model {
     }
 
     /// Rolls an attempt back to its state just before the time `from`: open, or not yet begun.
+    /// Sends `sink` a withdrawal, unless there was nothing to roll back.
     pub(super) fn cancel(&mut self, id: AttemptId, from: Timestamp, sink: Sink) {
         let ending = self.journal.as_ref().and_then(|journal| journal.ending(id));
         let had_ended = ending.is_some_and(|ending| ending.time >= from) && self.reopen(id);
-        let State { open, graph, scorecard, timers, .. } = &mut self.state;
+        let ModelState { open, graph, scorecard, timers, .. } = &mut self.state;
         // Whether the notice sent below concerns a prediction: true if this cancels a prediction,
         // or the outcome of a predicted attempt.
         let mut predicted = false;
@@ -57,7 +58,7 @@ impl Model {
 
     /// Undoes [`Model::resolve`]. Returns false if the journal no longer has the attempt's end.
     pub(super) fn reopen(&mut self, id: AttemptId) -> bool {
-        let State { open, graph, scorecard, timers, ended, .. } = &mut self.state;
+        let ModelState { open, graph, scorecard, timers, ended, .. } = &mut self.state;
         let waiting = |due| ended.remove(&(due, id));
         let removed = self.journal.as_mut().and_then(|journal| journal.remove(id, waiting));
         let Some((ending, found)) = removed else { return false };

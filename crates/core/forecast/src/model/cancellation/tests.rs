@@ -41,10 +41,10 @@ impl Harness {
         Self::new(RuleOutline { horizon, min_probability: Some(0.0), ..RuleOutline::default() })
     }
 
-    fn observe(&mut self, time_ms: i64, kind: ObservationKind) {
+    fn report(&mut self, time_ms: i64, kind: ObservationKind) {
         let time = Timestamp::from_millis(time_ms);
-        let observed = Observation { time, values: &[], pending: 0, subject: 7, kind };
-        self.model.handle(&observed, &mut |notice| {
+        let progress = Observation { time, values: &[], pending: 0, subject: 7, kind };
+        self.model.handle(&progress, &mut |notice| {
             let word = match notice.update {
                 AttemptUpdate::Forecast(estimate) => {
                     self.probability = estimate.probability;
@@ -62,18 +62,18 @@ impl Harness {
     fn advance(&mut self, attempt: u64, time_ms: i64, taken: StepSet) {
         let deadline = Some(Timestamp::from_millis(time_ms + LIMIT_MS));
         let attempt = attempt.into();
-        self.observe(time_ms, ObservationKind::Advance { attempt, taken, deadline, event: &[] });
+        self.report(time_ms, ObservationKind::Advance { attempt, taken, deadline, event: &[] });
     }
 
     /// Reports that `attempt` has ended. It fires if `taken` has all three steps.
     fn end(&mut self, attempt: u64, time_ms: i64, taken: StepSet) {
         let fired = taken == 0b111;
-        self.observe(time_ms, ObservationKind::End { attempt: attempt.into(), taken, fired });
+        self.report(time_ms, ObservationKind::End { attempt: attempt.into(), taken, fired });
     }
 
     /// Cancels the steps that `attempt` took from `time_ms` on.
     fn cancel(&mut self, attempt: u64, time_ms: i64) {
-        self.observe(time_ms, ObservationKind::Cancellation { attempt: attempt.into() });
+        self.report(time_ms, ObservationKind::Cancellation { attempt: attempt.into() });
     }
 
     /// Runs a whole attempt, which opens at `attempt` seconds and ends 10 ms later.
@@ -85,13 +85,13 @@ impl Harness {
 
     /// Sends a reading for which the window rule's condition does not hold.
     fn quiet(&mut self, time_ms: i64) {
-        self.observe(time_ms, ObservationKind::Margins { margins: &[-1.0], holds: false });
+        self.report(time_ms, ObservationKind::Margins { margins: &[-1.0], holds: false });
     }
 
     /// Sends a reading for which the window rule's condition holds, and then the resulting match.
     fn fire(&mut self, time_ms: i64) {
-        self.observe(time_ms, ObservationKind::Margins { margins: &[1.0], holds: true });
-        self.observe(time_ms, ObservationKind::Firing);
+        self.report(time_ms, ObservationKind::Margins { margins: &[1.0], holds: true });
+        self.report(time_ms, ObservationKind::Firing);
     }
 
     fn tick(&mut self, time_ms: i64) {
@@ -130,10 +130,10 @@ impl Harness {
 }
 
 /// A step's time, the steps taken by then, and whether it is the attempt's end.
-type Step = (i64, StepSet, bool);
+type TimedStep = (i64, StepSet, bool);
 
 /// Extends an attempt's steps at random. It may add none, and may leave the attempt open.
-fn continued(mut steps: Vec<Step>, start_ms: i64, rng: &mut fastrand::Rng) -> Vec<Step> {
+fn continued(mut steps: Vec<TimedStep>, start_ms: i64, rng: &mut fastrand::Rng) -> Vec<TimedStep> {
     while rng.u8(..6) > 0 && !steps.last().is_some_and(|step| step.2) {
         let (time_ms, before, _) = steps.last().copied().unwrap_or((start_ms, 0, false));
         let taken = before | rng.u64(1..8);
@@ -144,7 +144,7 @@ fn continued(mut steps: Vec<Step>, start_ms: i64, rng: &mut fastrand::Rng) -> Ve
 
 #[test]
 fn cancelling_steps_gives_the_same_counts_as_never_taking_them() {
-    let play = |test: &mut Harness, attempt, steps: &[Step]| {
+    let play = |test: &mut Harness, attempt, steps: &[TimedStep]| {
         for &(time_ms, taken, is_end) in steps {
             (if is_end { Harness::end } else { Harness::advance })(test, attempt, time_ms, taken);
         }
@@ -248,11 +248,11 @@ fn forecasts_of_a_cancelled_firing_count_for_the_next_firing_or_fail() {
     let lead_ms = |test: &Harness| test.model.scorecard().anticipation().map(Period::millis);
     assert_eq!((test.counts(), lead_ms(&test)), ([2, 2, 0, 1, 2], Some(90)));
     test.restart();
-    test.observe(90, ObservationKind::FiringCancellation);
+    test.report(90, ObservationKind::FiringCancellation);
     assert_eq!((test.counts(), lead_ms(&test)), ([2, 2, 0, 1, 2], Some(95)));
-    test.observe(95, ObservationKind::FiringCancellation);
+    test.report(95, ObservationKind::FiringCancellation);
     assert_eq!((test.counts(), lead_ms(&test)), ([2, 1, 1, 1, 2], None));
-    test.observe(120, ObservationKind::FiringCancellation);
+    test.report(120, ObservationKind::FiringCancellation);
     test.tick(1_000);
     assert_eq!(test.counts(), [2, 0, 2, 0, 2]);
     assert_eq!(test.model.scorecard().unfollowed, 0);
@@ -283,7 +283,7 @@ fn a_late_firing_just_before_a_run_of_matches_counts_as_the_same_run() {
     let mut test = Harness::for_window_rule();
     [0, 50].into_iter().for_each(|time_ms| test.quiet(time_ms));
     test.fire(60);
-    test.observe(50, ObservationKind::Firing);
+    test.report(50, ObservationKind::Firing);
     assert_eq!(test.counts(), [1, 1, 0, 1, 1]);
     assert_eq!(test.model.scorecard().anticipation(), Some(Period::from_millis(50)));
 }

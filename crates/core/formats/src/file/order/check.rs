@@ -21,9 +21,7 @@ const MIN_RESTART_RUN: u64 = 32;
 /// Distinguishes a few late records from a file that needs sorting.
 #[derive(Default)]
 pub(super) struct OrderCheck {
-    /// The number of records so far.
     records: u64,
-    /// The number of late records so far.
     late: u64,
     /// The time of the first record.
     start: Timestamp,
@@ -36,20 +34,19 @@ pub(super) struct OrderCheck {
     restart_run: u64,
     /// For the error message: the line where time last stepped back, and `clock_line` then.
     step_back: (u64, u64),
-    /// Whether the previous record was late.
     was_late: bool,
 }
 
 impl OrderCheck {
     /// Notes the next record's time. Fails once the input is clearly out of order.
     #[inline]
-    pub(super) fn record(&mut self, time: Timestamp, line: u64) -> Result<(), ReadError> {
+    pub(super) fn add(&mut self, time: Timestamp, line: u64) -> Result<(), ReadError> {
         if self.records == 0 {
             (self.start, self.clock) = (time, time);
         }
         self.records += 1;
         if time < self.clock {
-            return self.record_late(time, line);
+            return self.add_late(time, line);
         }
         (self.clock, self.clock_line, self.was_late) = (time, line, false);
         Ok(())
@@ -66,7 +63,7 @@ impl OrderCheck {
     }
 
     /// Counts a late record. Fails once the input is clearly out of order.
-    fn record_late(&mut self, time: Timestamp, line: u64) -> Result<(), ReadError> {
+    fn add_late(&mut self, time: Timestamp, line: u64) -> Result<(), ReadError> {
         self.late += 1;
         if !mem::replace(&mut self.was_late, true) {
             (self.step_back, self.restart_run) = ((line, self.clock_line), 0);

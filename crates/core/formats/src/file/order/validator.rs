@@ -54,7 +54,7 @@ impl<R: Records> OrderValidator<R> {
                     break;
                 }
                 self.dates.accept(time);
-                self.order.record(time, line)?;
+                self.order.add(time, line)?;
                 passed += 1;
             }
         }
@@ -101,7 +101,7 @@ impl<R: Records> OrderValidator<R> {
                     self.held_times.push(times[at]);
                     continue;
                 }
-                Some(DateCheck::Right) => self.order.record(time, times[at].line)?,
+                Some(DateCheck::Right) => self.order.add(time, times[at].line)?,
                 None => {}
             }
             batch.push(time, head, values.iter().cloned());

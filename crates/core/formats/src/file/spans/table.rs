@@ -52,7 +52,7 @@ pub struct TimeSpan {
 }
 
 /// The data rows, each with its line number and a cell for every column.
-type Rows = Vec<(u64, Vec<String>)>;
+type DataRows = Vec<(u64, Vec<String>)>;
 
 /// Reads CSV or Parquet with `start` and `end` columns, or with one column of instants or of dates.
 ///
@@ -82,12 +82,12 @@ pub fn read_spans(
     notation.clear_overridden(&mut options);
     // If every start is at midnight and no row gives a length, treat the times as whole days:
     // spreadsheets and data frames write dates that way.
-    let midnights = !header.gives_length() && times.iter().all(|[start, _]| is_midnight(start));
+    let are_days = !header.gives_length() && times.iter().all(|[start, _]| is_midnight(start));
     let others = |cells: &[String]| -> Vec<String> {
         (0..cells.len()).filter(|&at| !header.is_time(at)).map(|at| cells[at].clone()).collect()
     };
     let spans = rows.iter().zip(&times).map(|((line, cells), times)| {
-        let (start, end, whole_days) = parse_span(times, midnights, &notation, &options)
+        let (start, end, whole_days) = parse_span(times, are_days, &notation, &options)
             .map_err(|fault| format_error(Some(*line), fault.into_problem()))?;
         let length = header.duration(cells);
         let (end, whole_days) = length.map_or((end, whole_days), |length| (start + length, false));
@@ -102,11 +102,11 @@ pub fn read_spans(
     })
 }
 
-/// A span's first and last instants, and whether it covers whole days. If `midnights` is set, a
-/// time at midnight means that whole day.
+/// A span's first and last instants, and whether it covers whole days. If `are_days` is set, a time
+/// at midnight means that whole day.
 fn parse_span(
     [start, end]: &[String; 2],
-    midnights: bool,
+    are_days: bool,
     notation: &Notation,
     options: &ReadOptions,
 ) -> Result<(Timestamp, Timestamp, bool), Fault> {
@@ -115,24 +115,26 @@ fn parse_span(
     // The midnight that ends the day `text`. `None` unless `text` is a date without a time.
     let day_after = |text: &str| read(&format!("{text} 24:00")).ok();
     let (first, last) = (read(start)?, read(end)?);
-    let after = day_after(end).or(midnights.then_some(last + DAY));
+    let after = day_after(end).or(are_days.then_some(last + DAY));
     let last = after.map_or(last, |after| after + Period::from_millis(-1));
     if last < first {
         return Err(Fault::bad_value(end, format_args!("is before the start, {}", Quoted(start))));
     }
-    Ok((first, last, midnights || (after.is_some() && day_after(start).is_some())))
+    Ok((first, last, are_days || (after.is_some() && day_after(start).is_some())))
 }
 
 fn format_error(line: Option<u64>, message: impl Into<Problem>) -> ReadError {
     ReadError::new(ErrorKind::Format, line, message)
 }
 
-/// The error for a table that is larger than [`MAX_BYTES`].
 fn too_large() -> ReadError {
     format_error(None, "the table is longer than the limit of 16 MiB")
 }
 
-fn read_parquet(file: ParquetFile, options: &ReadOptions) -> Result<(SpanHeader, Rows), ReadError> {
+fn read_parquet(
+    file: ParquetFile,
+    options: &ReadOptions,
+) -> Result<(SpanHeader, DataRows), ReadError> {
     let names = file.names();
     let found = quoted_list(&names);
     let unusable = format!("expected columns with {WANTED_COLUMNS}, but they are {found}");
@@ -152,10 +154,10 @@ fn read_parquet(file: ParquetFile, options: &ReadOptions) -> Result<(SpanHeader,
 
 /// Reads the whole stream as text. Fails on a bad line, or beyond [`MAX_BYTES`].
 fn whole_text(bytes: ByteStream) -> Result<String, ReadError> {
-    let mut source = TextDecoder::new(bytes, false);
+    let mut decoder = TextDecoder::new(bytes, false);
     let (mut text, mut bad_lines) = (String::new(), Vec::new());
     loop {
-        let has_more = source.fill(&mut text, &mut bad_lines)?;
+        let has_more = decoder.fill(&mut text, &mut bad_lines)?;
         if let Some(bad) = bad_lines.first() {
             return Err(format_error(Some(bad.line), bad.problem.clone()));
         }
@@ -209,7 +211,7 @@ impl SpanHeader {
 
     /// Reads the data rows below the header. Skips blank rows, remarks, totals and repeated
     /// headers.
-    fn rows(&self, mut lines: Lines<'_>, delimiter: u8) -> Result<Rows, ReadError> {
+    fn rows(&self, mut lines: Lines<'_>, delimiter: u8) -> Result<DataRows, ReadError> {
         // With one column, split at tabs: the detected delimiter is only a guess, and a date may
         // contain a comma.
         let delimiter = if self.names.len() == 1 { b'\t' } else { delimiter };

@@ -22,7 +22,7 @@ pub struct Observation<'a> {
     pub kind: ObservationKind<'a>,
 }
 
-/// What an [`Observation`] reports.
+/// What has happened, according to a [`ProgressReport`].
 #[derive(Clone, Copy)]
 #[expect(missing_docs, reason = "the fields are those of the engine's outputs")]
 pub enum ObservationKind<'a> {
@@ -42,7 +42,7 @@ pub enum ObservationKind<'a> {
 }
 
 impl<'a> Observation<'a> {
-    /// Converts an engine's output into its rule's index and an observation. `None` for output that
+    /// Converts an engine's output into its rule's index and a report. `None` for output that
     /// models do not use.
     #[inline]
     pub fn of(output: Output<'a>) -> Option<(usize, Self)> {
