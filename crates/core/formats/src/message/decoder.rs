@@ -63,9 +63,9 @@ impl PayloadDecoder {
                 | (Some(Format::LineProtocol(Some(_))), Some(Format::LineProtocol(_))) => declared,
                 (_, stated) => stated.or(declared),
             };
-            parser.add_payload(bytes, format, &envelope)?;
+            let added = parser.add_payload(bytes, format, &envelope);
             parser.collector.resolve_repeated_times(payload.arrival);
-            parser.drain_into(readings, rejected)
+            parser.finish_message(added, readings, rejected)
         });
         decoded.unwrap_or_else(|fault| {
             rejected.push(Rejected::new(fault, bytes.to_vec(), declared, payload.id));

@@ -114,7 +114,7 @@ impl MappedFile {
         rejected: &mut Vec<Rejected>,
     ) -> Result<bool, Fault> {
         let envelope = Envelope::default();
-        let source = match form {
+        let (source, added) = match form {
             FileForm::Recording => {
                 let line = lines.next().unwrap_or_default();
                 if let Some((topic, message)) = self.split_topic(line) {
@@ -129,23 +129,21 @@ impl MappedFile {
             }
             FileForm::Lines(source, format) => {
                 let parser = self.decoder.parser(Some(*source));
-                parser.add_line(lines, &mut Vec::new(), *format, &envelope)?;
-                *source
+                (*source, parser.add_line(lines, &mut Vec::new(), *format, &envelope))
             }
             FileForm::Tabular(source, tabular) => {
                 if !self.decoder.parser(Some(*source)).add_row(tabular, lines, None, &envelope) {
                     return Ok(false);
                 }
-                *source
+                (*source, Ok(()))
             }
             FileForm::Document(..) if !lines.is_final => return Ok(false),
             FileForm::Document(source, format) => {
                 let text = std::mem::take(&mut lines.rest);
-                self.decoder.parser(Some(*source)).add_document(text, *format, &envelope)?;
-                *source
+                (*source, self.decoder.parser(Some(*source)).add_document(text, *format, &envelope))
             }
         };
-        self.decoder.parser(Some(source)).drain_into(readings, rejected).map(|_| true)
+        self.decoder.parser(Some(source)).finish_message(added, readings, rejected).map(|_| true)
     }
 }
 
@@ -217,7 +215,7 @@ impl Decode for MappedFile {
                 continue;
             }
             let added = parser.add_cells(&cells, layout, &Envelope::default());
-            match added.and_then(|()| parser.drain_into(&mut readings, &mut Vec::new())) {
+            match parser.finish_message(added, &mut readings, &mut Vec::new()) {
                 Ok(_) => out.append(&mut readings, line),
                 Err(fault) => out.bad_lines.push(BadLine::skipped(line, fault.into_problem())),
             }

@@ -63,20 +63,23 @@ impl MessageParser {
         Format::guess(text).or(self.mapper.as_ref().map(|_| Format::Csv))
     }
 
-    /// Moves the collected output to `readings` and `rejected`, or drops it and fails if it is too
-    /// large. Returns the indexes in `readings` of the readings that are [dated by their
-    /// arrival](Collector::timed_by_arrival).
-    pub(super) fn drain_into(
+    /// Ends a message, given the result of adding it. Moves the collected output to `readings` and
+    /// `rejected`, or drops it and fails if the message failed or is too large. Returns the indexes
+    /// in `readings` of the readings that are [dated by their arrival](Collector::timed_by_arrival).
+    pub(super) fn finish_message(
         &mut self,
+        added: Result<(), Fault>,
         readings: &mut Readings,
         rejected: &mut Vec<Rejected>,
     ) -> Result<Vec<usize>, Fault> {
-        let is_over_limit = self.collector.is_full();
+        let too_large =
+            || Fault::bad_line("the message decodes to over 256 MiB; send smaller ones");
+        let fault = added.err().or_else(|| self.collector.is_full().then(too_large));
         let mut timed_by_arrival = std::mem::take(&mut self.collector.timed_by_arrival);
         self.collector.output_bytes = 0;
-        if is_over_limit {
+        if let Some(fault) = fault {
             (self.collector.readings, self.collector.rejected) = Default::default();
-            return Err(Fault::bad_line("the message decodes to over 256 MiB; send smaller ones"));
+            return Err(fault);
         }
         timed_by_arrival.iter_mut().for_each(|index| *index += readings.len());
         readings.append(&mut self.collector.readings);

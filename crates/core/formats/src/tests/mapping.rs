@@ -154,3 +154,19 @@ fn a_selector_that_finds_nothing_is_reported_with_the_most_similar_path() {
     assert_eq!((&*volts.text, volts.looks_misspelt), (expected, true));
     assert_eq!(mapping.unmatched_selectors(3), []);
 }
+
+#[test]
+fn rejected_messages_do_not_count_towards_the_size_limit_of_later_ones() {
+    let mapping = "version = 1\n[sources.s]\ntype = 'T'\nid = '$.id'\nfields.note = '$.note'";
+    let mapping = Mapping::parse(mapping).unwrap().into();
+    let mut decoder = PayloadDecoder::new(&PayloadOptions { mapping, ..Default::default() });
+    let (mut readings, mut rejected) = (Readings::default(), Vec::new());
+    let (long_id, note) = ("i".repeat(10_000), "n".repeat(1 << 19));
+    let bad = format!("{{\n\"id\":\"{long_id}\",\n\"note\":\"{note}\"\n}}");
+    for text in std::iter::repeat_n(&*bad, 520).chain([r#"{"id":"a","note":"b"}"#]) {
+        rejected.clear();
+        let payload = Payload { source: Some("s"), ..message(text, None) };
+        decoder.decode(&payload, &mut readings, &mut rejected);
+    }
+    assert_eq!((readings.len(), rejected.len()), (1, 0));
+}

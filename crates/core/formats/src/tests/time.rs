@@ -233,6 +233,7 @@ fn many_layouts_of_date_and_time_columns_give_the_same_instant() {
         ("--date-order=ymd", "Date,Time", "240309,140500"),
         ("--date-order=dmy", "Date,Time", "090324,140500"),
         ("", "time (hours since 2024-03-09 13:35)", "0.5"),
+        ("", "time (minutes since 1601-01-01)", "222574445"),
         ("", "Time (UTC−05:00)", "2024-03-09 09:05"),
         ("", "Date,Uhrzeit", "2024-03-09,14:05"),
         ("", "Logged on,Time", "2024-03-09,14:05"),
