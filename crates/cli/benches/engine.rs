@@ -20,7 +20,7 @@ use cap::Cap;
 use mimalloc::MiMalloc;
 use portent_engine::{Engine, Output};
 use portent_event::{Batch, Period, Value};
-use portent_forecast::{Forecaster, Report};
+use portent_forecast::{Forecaster, ForecasterOutput};
 use portent_formats::EventReader;
 use portent_plan::Program;
 
@@ -140,7 +140,8 @@ fn run_pass_with_forecasts(program: &Program, batches: &[Batch]) -> Pass {
     let mut forecaster = Forecaster::new(program, &Default::default());
     measure(batches, |batch, matches| {
         forecaster.process(&mut engine, batch, &mut |report| {
-            *matches += u64::from(matches!(black_box(report), Report::Result(Output::Match(_))));
+            *matches +=
+                u64::from(matches!(black_box(report), ForecasterOutput::Result(Output::Match(_))));
         });
     })
 }

@@ -31,7 +31,7 @@ const PING_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A gRPC channel that adds the bearer token to each call.
 type Channel = InterceptedService<tonic::transport::Channel, Bearer>;
-pub(crate) type Client = ConsoleServiceClient<Channel>;
+pub(crate) type ConsoleClient = ConsoleServiceClient<Channel>;
 pub(crate) type TuningClient = TuningServiceClient<Channel>;
 
 /// The flags that say where the console is, and how to authenticate to it.
@@ -84,8 +84,8 @@ impl From<SocketAddr> for Server {
 }
 
 impl Server {
-    pub(crate) async fn connect(&self) -> anyhow::Result<Client> {
-        Ok(Client::new(self.channel().await?).max_decoding_message_size(usize::MAX))
+    pub(crate) async fn connect(&self) -> anyhow::Result<ConsoleClient> {
+        Ok(ConsoleClient::new(self.channel().await?).max_decoding_message_size(usize::MAX))
     }
 
     pub(crate) async fn connect_for_tuning(&self) -> anyhow::Result<TuningClient> {

@@ -4,15 +4,15 @@ use std::borrow::Cow;
 use std::collections::HashSet;
 
 use anyhow::{Context, bail};
-use portent_ingest::Counts;
+use portent_ingest::IngestCounts;
 use portent_proto::console::v1::{ListDeadLettersRequest, Page};
 use portent_proto::reading::v1::DeadLetter;
 use reqwest::header::CONTENT_TYPE;
 use reqwest::{RequestBuilder, Url};
 
-use crate::client::{Client, Server};
+use crate::client::{ConsoleClient, Server};
 use crate::listing::{Paging, TimeRange};
-use crate::report::{Columns, Format, counted, timestamp_ms};
+use crate::report::{Columns, ListFormat, counted, timestamp_ms};
 use crate::send::{self, IngestAddress, RetryArgs};
 
 const MAX_PAYLOAD_CHARS_SHOWN: usize = 120;
@@ -35,8 +35,8 @@ enum Action {
         #[command(flatten)]
         paging: Paging,
         /// The output format
-        #[arg(long, value_enum, default_value_t = Format::Table)]
-        format: Format,
+        #[arg(long, value_enum, default_value_t = ListFormat::Table)]
+        format: ListFormat,
     },
     /// Resend the input that ingest rejected, oldest first, to be read by the current mapping
     Resend {
@@ -129,7 +129,7 @@ impl Filters {
     async fn fetch(
         &self,
         server: &Server,
-        client: &mut Client,
+        client: &mut ConsoleClient,
         page: Page,
     ) -> anyhow::Result<(Vec<DeadLetter>, String)> {
         let request = ListDeadLettersRequest {
@@ -164,7 +164,7 @@ async fn resend(
     letters.reverse();
     letters.retain(|l| seen.insert((l.id.clone(), l.topic.clone(), l.payload.clone())));
 
-    let mut counts = Counts::default();
+    let mut counts = IngestCounts::default();
     for letter in &letters {
         let post = || with_payload(client.post(resend_url(url, letter, through)), letter);
         let progress = || format!("stopped with {} sent", counted(counts.accepted, "reading"));

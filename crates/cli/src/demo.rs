@@ -23,7 +23,7 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::client::{DEFAULT_PORT, Server};
 use crate::flags::parse_duration;
-use crate::report::{Columns, Line, ResultTable, counted};
+use crate::report::{Columns, ResultLine, ResultTable, counted};
 use crate::runtime::shutdown_signal;
 use crate::simulate::{MAX_TRUCKS, readings_of};
 use crate::tail::{WatchClient, lines};
@@ -192,7 +192,7 @@ async fn apply_and_watch(
         }
         let mut out = io::stdout().lock();
         lines(&response)
-            .try_for_each(|line| table.write(&mut out, Line { origin: None, ..line }))?;
+            .try_for_each(|line| table.write(&mut out, ResultLine { origin: None, ..line }))?;
         out.flush()?;
     }
     driver.await?

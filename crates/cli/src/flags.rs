@@ -6,7 +6,7 @@ use clap::ValueEnum;
 
 // The values of `--forecasts`.
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub(crate) enum Forecasts {
+pub(crate) enum ForecastFilter {
     /// Print no forecasts
     Off,
     /// Print each attempt's first forecast that reaches the threshold, and later its outcome

@@ -45,7 +45,7 @@ pub(crate) struct TestArgs {
 pub(crate) fn mapping(MappingCommand::Test(args): &MappingCommand) -> anyhow::Result<()> {
     let mut options = PayloadOptions::default();
     options.mapping = portent_ingest::load_mapping(&args.mapping)?;
-    options.reading.key_field = Some(args.key_field.clone());
+    options.read_options.key_field = Some(args.key_field.clone());
     let bytes =
         args.read_message().with_context(|| format!("cannot read {}", args.message.display()))?;
 

@@ -11,8 +11,8 @@ use portent_proto::forecast::v1::ModelFile;
 use prost::Message;
 
 use crate::client::Server;
-use crate::pipeline::Pipeline;
-use crate::report::{Format, counted, printable, scorecard_json, write_json, write_scorecard};
+use crate::pipeline::RunPipeline;
+use crate::report::{ListFormat, counted, printable, scorecard_json, write_json, write_scorecard};
 
 /// The first line of a file of models. A [`ModelFile`] follows, in which each model has its own
 /// format version.
@@ -43,8 +43,8 @@ enum Action {
         rule: Option<String>,
 
         /// The output format
-        #[arg(long, value_enum, default_value_t = Format::Table)]
-        format: Format,
+        #[arg(long, value_enum, default_value_t = ListFormat::Table)]
+        format: ListFormat,
     },
     /// Write a rule set's forecast models to a file
     Export {
@@ -78,8 +78,8 @@ fn write_models(path: &Path, models: Models) -> anyhow::Result<()> {
 }
 
 /// Imports the models in a file into the forecaster, matching them to rules by name.
-pub(crate) fn load(path: &Path, pipeline: &mut Pipeline) -> anyhow::Result<()> {
-    let Pipeline { program, forecaster: Some(forecaster), .. } = pipeline else { return Ok(()) };
+pub(crate) fn load(path: &Path, pipeline: &mut RunPipeline) -> anyhow::Result<()> {
+    let RunPipeline { program, forecaster: Some(forecaster), .. } = pipeline else { return Ok(()) };
     for (name, model) in read_models(path)? {
         let shown = printable(&name);
         match program.reporting_rules().find(|rule| program.rule_name(*rule) == name) {
@@ -93,7 +93,7 @@ pub(crate) fn load(path: &Path, pipeline: &mut Pipeline) -> anyhow::Result<()> {
 }
 
 /// Writes the forecaster's models to a file.
-pub(crate) fn save(path: &Path, pipeline: &Pipeline) -> anyhow::Result<()> {
+pub(crate) fn save(path: &Path, pipeline: &RunPipeline) -> anyhow::Result<()> {
     let models = pipeline.program.reporting_rules().filter_map(|rule| {
         let model = pipeline.forecaster.as_ref()?.export(rule)?;
         Some((pipeline.program.rule_name(rule).to_owned(), model.into()))
@@ -114,8 +114,8 @@ pub(crate) async fn models(ModelsArgs { action, server }: ModelsArgs) -> anyhow:
             let mut out = io::stdout().lock();
             for card in &cards {
                 match format {
-                    Format::Table => write_scorecard(&mut out, card)?,
-                    Format::Jsonl => write_json(&mut out, &scorecard_json(card))?,
+                    ListFormat::Table => write_scorecard(&mut out, card)?,
+                    ListFormat::Jsonl => write_json(&mut out, &scorecard_json(card))?,
                 }
             }
             Ok(out.flush()?)

@@ -6,7 +6,7 @@ use std::io;
 use portent_alarm::Update;
 use portent_engine::{AlarmRun, Engine, Fault, Output, Row, RuleUsage};
 use portent_event::{Batch, Timestamp};
-use portent_forecast::{Forecaster, Report};
+use portent_forecast::{Forecaster, ForecasterOutput};
 use portent_plan::Program;
 use portent_predictor::scorecard_message;
 use portent_proto::AlarmDetail;
@@ -14,10 +14,10 @@ use portent_proto::alarm::v1::Alarm;
 use portent_proto::forecast::v1::Scorecard;
 use portent_proto::r#match::v1::Match;
 
-use crate::report::{Body, Line, printable, timestamp};
+use crate::report::{LineBody, ResultLine, printable, timestamp};
 
 /// Runs batches of events through the rules, and prints and counts the results.
-pub(crate) struct Pipeline<'p> {
+pub(crate) struct RunPipeline<'p> {
     pub(crate) program: &'p Program,
     pub(crate) engine: Engine,
     pub(crate) forecaster: Option<Forecaster>,
@@ -34,7 +34,7 @@ pub(crate) struct Pipeline<'p> {
 }
 
 /// The callback that prints one line of results.
-type Print<'a> = &'a mut dyn FnMut(Line);
+type Print<'a> = &'a mut dyn FnMut(ResultLine);
 
 /// An input to the code that derives alarms. These are passed on as lines are printed, so that
 /// alarm lines appear in time order among the other lines.
@@ -45,7 +45,7 @@ enum AlarmInput<'a> {
     Output(Output<'a>),
 }
 
-impl<'p> Pipeline<'p> {
+impl<'p> RunPipeline<'p> {
     pub(crate) fn new(
         program: &'p Program,
         forecasts: Option<&portent_forecast::Options>,
@@ -79,10 +79,10 @@ impl<'p> Pipeline<'p> {
     pub(crate) fn process(
         &mut self,
         batch: &Batch,
-        mut print: impl FnMut(Line) -> io::Result<()>,
+        mut print: impl FnMut(ResultLine) -> io::Result<()>,
     ) -> io::Result<()> {
         let mut printed = Ok(());
-        let print = &mut |line: Line| {
+        let print = &mut |line: ResultLine| {
             if printed.is_ok() {
                 printed = print(line);
             }
@@ -130,19 +130,19 @@ impl<'p> Pipeline<'p> {
     /// `notify` with each [`AlarmInput`].
     #[inline]
     fn run(&mut self, batch: &Batch, print: Print, mut notify: impl FnMut(AlarmInput, Print)) {
-        let mut handle = |report: Report| {
+        let mut handle = |report: ForecasterOutput| {
             let line = match report {
-                Report::Result(Output::Match(row)) => {
+                ForecasterOutput::Result(Output::Match(row)) => {
                     self.matches[row.rule] += 1;
-                    Line::of_row(self.program, row, Body::Match)
+                    ResultLine::of_row(self.program, row, LineBody::Match)
                 }
-                Report::Result(Output::Retraction(row)) => {
-                    Line::of_row(self.program, row, Body::Retraction)
+                ForecasterOutput::Result(Output::Retraction(row)) => {
+                    ResultLine::of_row(self.program, row, LineBody::Retraction)
                 }
-                Report::Result(Output::Eviction { rule, evicted }) => {
+                ForecasterOutput::Result(Output::Eviction { rule, evicted }) => {
                     return self.limited_rules.entry(rule).or_default().evicted += evicted;
                 }
-                Report::Result(Output::Fault(fault)) => {
+                ForecasterOutput::Result(Output::Fault(fault)) => {
                     if let Fault::Suspended { rule, suspension } = fault {
                         self.limited_rules.entry(rule).or_default().suspension = Some(suspension);
                     }
@@ -150,30 +150,32 @@ impl<'p> Pipeline<'p> {
                     notify(AlarmInput::Output(Output::Fault(fault)), print);
                     return eprintln!("error: {}", describe_fault(fault, self.program));
                 }
-                Report::Attempt { rule, attempt, time, update } => {
-                    Line::of_attempt(self.program, rule, time, attempt.into(), update)
+                ForecasterOutput::Attempt { rule, attempt, time, update } => {
+                    ResultLine::of_attempt(self.program, rule, time, attempt.into(), update)
                 }
-                Report::Result(output @ (Output::Verdict(_) | Output::Loss(_))) => {
+                ForecasterOutput::Result(output @ (Output::Verdict(_) | Output::Loss(_))) => {
                     return notify(AlarmInput::Output(output), print);
                 }
                 _ => return,
             };
             notify(AlarmInput::AdvanceTo(line.time), print);
             print(line);
-            if let Report::Result(output) = report {
+            if let ForecasterOutput::Result(output) = report {
                 notify(AlarmInput::Output(output), print);
             }
         };
         match &mut self.forecaster {
             Some(forecaster) => forecaster.process(&mut self.engine, batch, &mut handle),
-            None => self.engine.handle_batch(batch, &mut |output| handle(Report::Result(output))),
+            None => self
+                .engine
+                .handle_batch(batch, &mut |output| handle(ForecasterOutput::Result(output))),
         }
     }
 }
 
 fn print_alarm(update: Update<AlarmDetail>, print: Print) {
     if !update.is_quiet {
-        print(Line::of_alarm(&Alarm::of(&update)));
+        print(ResultLine::of_alarm(&Alarm::of(&update)));
     }
 }
 

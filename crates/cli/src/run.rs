@@ -11,10 +11,10 @@ use clap::ValueEnum;
 use portent_engine::AlarmRun;
 
 use crate::exit::Exit;
-use crate::flags::{Forecasts, parse_setting};
+use crate::flags::{ForecastFilter, parse_setting};
 use crate::input::InputArgs;
-use crate::pipeline::Pipeline;
-use crate::report::{Format, ResultTable, Summary, write_json, write_scorecard};
+use crate::pipeline::RunPipeline;
+use crate::report::{ListFormat, ResultTable, RunTotals, write_json, write_scorecard};
 use crate::{models, rules};
 
 #[derive(clap::Args)]
@@ -27,8 +27,8 @@ pub(crate) struct RunArgs {
     input: InputArgs,
 
     /// The output format
-    #[arg(long, value_enum, default_value_t = Format::Table)]
-    format: Format,
+    #[arg(long, value_enum, default_value_t = ListFormat::Table)]
+    format: ListFormat,
 
     /// Override the value of a variable in the rules; may be repeated
     #[arg(long = "set", value_name = "NAME=VALUE", value_parser = parse_setting)]
@@ -39,8 +39,8 @@ pub(crate) struct RunArgs {
     alarms: bool,
 
     /// Which forecasts to print
-    #[arg(long, value_enum, default_value_t = Forecasts::First, help_heading = "Forecasts")]
-    forecasts: Forecasts,
+    #[arg(long, value_enum, default_value_t = ForecastFilter::First, help_heading = "Forecasts")]
+    forecasts: ForecastFilter,
 
     /// The probability at which a forecast becomes a prediction, for every rule [default: the
     /// rule's @anticipate, or 0.5]
@@ -91,13 +91,13 @@ impl RunArgs {
     fn forecast_options(&self) -> Option<portent_forecast::Options> {
         let mut options = portent_forecast::Options::default();
         options.method = match self.model {
-            ModelKind::Learned => portent_forecast::Method::Learned,
-            ModelKind::Paper => portent_forecast::Method::Paper,
+            ModelKind::Learned => portent_forecast::ForecastMethod::Learned,
+            ModelKind::Paper => portent_forecast::ForecastMethod::Paper,
         };
         options.precision = self.precision;
         options.min_probability = self.min_probability;
-        options.report_all = self.forecasts == Forecasts::All;
-        (self.forecasts != Forecasts::Off).then_some(options)
+        options.report_all = self.forecasts == ForecastFilter::All;
+        (self.forecasts != ForecastFilter::Off).then_some(options)
     }
 }
 
@@ -113,9 +113,9 @@ pub(crate) fn run(args: &RunArgs) -> anyhow::Result<()> {
         eprintln!("warning: without --key-field, alarms do not tell one entity from another");
     }
     let alarms = args.alarms.then(|| AlarmRun::new(&program, key_field));
-    let mut pipeline = Pipeline::new(&program, args.forecast_options().as_ref(), alarms);
+    let mut pipeline = RunPipeline::new(&program, args.forecast_options().as_ref(), alarms);
     let has_model_file = args.load_models.is_some() || args.save_models.is_some();
-    if args.forecasts == Forecasts::Off && has_model_file {
+    if args.forecasts == ForecastFilter::Off && has_model_file {
         eprintln!("error: there are no models with --forecasts off");
         bail!(Exit::Usage);
     }
@@ -126,13 +126,13 @@ pub(crate) fn run(args: &RunArgs) -> anyhow::Result<()> {
         args.threads.or(thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get);
     let input = args.input.stream(&program, threads, |batch| {
         pipeline.process(batch, |line| match args.format {
-            Format::Table => table.write(&mut out, line),
-            Format::Jsonl => write_json(&mut out, &line),
+            ListFormat::Table => table.write(&mut out, line),
+            ListFormat::Jsonl => write_json(&mut out, &line),
         })?;
         Ok(out.flush()?)
     })?;
 
-    eprint!("{}{input}", Summary { pipeline: &pipeline, elapsed: started.elapsed() });
+    eprint!("{}{input}", RunTotals { pipeline: &pipeline, elapsed: started.elapsed() });
     if args.scorecards {
         pipeline.scorecards().try_for_each(|card| write_scorecard(&mut io::stderr(), &card))?;
     }

@@ -17,7 +17,7 @@ use crate::exit::Exit;
 use crate::flags::{parse_setting, parse_time};
 use crate::input::InputArgs;
 use crate::report::{
-    Fields, Format, counted, evidence_json, period, printable, timestamp_ms, variant_name,
+    Fields, ListFormat, counted, evidence_json, period, printable, timestamp_ms, variant_name,
     write_evidence, write_json,
 };
 use crate::rules;
@@ -40,8 +40,8 @@ pub(crate) struct WhyArgs {
     at: Option<i64>,
 
     /// The output format
-    #[arg(long, value_enum, default_value_t = Format::Table)]
-    format: Format,
+    #[arg(long, value_enum, default_value_t = ListFormat::Table)]
+    format: ListFormat,
 
     /// The rule set that has the rule; needed if several sets have it, or the set is a shadow
     #[arg(long, value_name = "SET", conflicts_with = "rules")]
@@ -119,8 +119,8 @@ fn print_answer(args: &WhyArgs, answer: &AskWhyResponse) -> anyhow::Result<()> {
     };
     let out = &mut io::stdout().lock();
     match args.format {
-        Format::Table => write_explanation(out, args, answer, account)?,
-        Format::Jsonl => write_json(out, &to_json(args, answer, account))?,
+        ListFormat::Table => write_explanation(out, args, answer, account)?,
+        ListFormat::Jsonl => write_json(out, &to_json(args, answer, account))?,
     }
     if let Some(from_ms) = answer.history_from_ms {
         let (prefix, effect) = match answer.incomplete {

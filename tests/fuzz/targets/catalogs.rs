@@ -21,7 +21,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     }
 
     let mut options = PayloadOptions::default();
-    options.reading.key_field = Some("vehicle".to_owned());
+    options.read_options.key_field = Some("vehicle".to_owned());
     let (mut raw, mut observations) = Default::default();
     PayloadDecoder::new(&options).decode(&Payload::new(table, ARRIVAL), &mut raw, &mut Vec::new());
     Enricher::new(catalog).apply(&raw, &mut observations, &mut Vec::new());

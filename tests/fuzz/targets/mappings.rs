@@ -11,9 +11,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Ok(mapping) = Mapping::parse(&String::from_utf8_lossy(text)) else { return };
     let source = mapping.sources().next();
     let mut options = PayloadOptions::default();
-    (options.reading, options.mapping) = (read_options(0), mapping.clone());
+    (options.read_options, options.mapping) = (read_options(0), mapping.clone());
     for name in [source, None] {
-        drain(ReadingReader::mapped(Pipe::new(content, 2), &options.reading, &mapping, name));
+        drain(ReadingReader::mapped(Pipe::new(content, 2), &options.read_options, &mapping, name));
     }
 
     let mut decoder = PayloadDecoder::new(&options);

@@ -22,7 +22,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let headers: Vec<_> = headers.lines().filter_map(|line| line.split_once(": ")).collect();
 
     let mut options = PayloadOptions::default();
-    options.reading.key_field = (settings & 16 == 0).then(|| "vehicle".to_owned());
+    options.read_options.key_field = (settings & 16 == 0).then(|| "vehicle".to_owned());
     options.requires_time = settings & 32 != 0;
     let mut payload = Payload::new(bytes, ARRIVAL);
     payload.format = FORMATS.get(usize::from(settings % 8).wrapping_sub(1)).copied();

@@ -51,7 +51,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     if let Some(mut program) = compilation.program {
         // Small budgets stop a runaway rule before it uses up the fuzzer's time or memory.
         for rule in program.rules_mut() {
-            (rule.budget.steps, rule.budget.state_bytes) = (rule.budget.steps.min(20), 1 << 20);
+            (rule.budget.work_steps, rule.budget.state_bytes) =
+                (rule.budget.work_steps.min(20), 1 << 20);
         }
         for group in program.groups(Some("id")) {
             Engine::new(&program.for_group(&group), &Default::default());

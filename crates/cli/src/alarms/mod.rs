@@ -16,7 +16,7 @@ use crate::client::Server;
 use crate::exit::Exit;
 use crate::flags::{parse_duration, parse_time};
 use crate::listing::{Paging, TimeRange};
-use crate::report::{Format, counted};
+use crate::report::{ListFormat, counted};
 
 #[derive(clap::Args)]
 pub(crate) struct AlarmsArgs {
@@ -35,8 +35,8 @@ pub(crate) struct AlarmsArgs {
     evidence: bool,
 
     /// The output format
-    #[arg(long, value_enum, default_value_t = Format::Table, global = true)]
-    format: Format,
+    #[arg(long, value_enum, default_value_t = ListFormat::Table, global = true)]
+    format: ListFormat,
 
     #[command(flatten)]
     server: Server,
@@ -192,9 +192,9 @@ impl AlarmsArgs {
         let mut client = self.server.connect().await?;
         let updates = self.server.answer(client.resend_alarms(request).await)?.updates;
         match self.format {
-            Format::Jsonl => println!("{}", serde_json::json!({ "updates": updates })),
-            Format::Table if updates == 0 => println!("Nothing has been given up."),
-            Format::Table => {
+            ListFormat::Jsonl => println!("{}", serde_json::json!({ "updates": updates })),
+            ListFormat::Table if updates == 0 => println!("Nothing has been given up."),
+            ListFormat::Table => {
                 println!("The alarm sink will take up {}.", counted(updates, "update"))
             }
         }

@@ -5,7 +5,7 @@ use std::io::{BufWriter, Write};
 use portent_proto::alarm::v1::{Alarm, Update};
 
 use crate::report::{
-    Columns, Fields, Format, evidence_json, timestamp_ms, write_evidence, write_json,
+    Columns, Fields, ListFormat, evidence_json, timestamp_ms, write_evidence, write_json,
 };
 
 const ALARM_HEADINGS: [&str; 9] =
@@ -43,11 +43,11 @@ struct JsonAlarm<'a> {
 }
 
 impl Printer {
-    pub(super) fn new(format: Format, is_trail: bool, shows_evidence: bool) -> Self {
+    pub(super) fn new(format: ListFormat, is_trail: bool, shows_evidence: bool) -> Self {
         let (headings, cells): (_, fn(&Alarm) -> _) = match format {
-            Format::Jsonl => return Self::Jsonl,
-            Format::Table if is_trail => (TRAIL_HEADINGS, update_cells),
-            Format::Table => (ALARM_HEADINGS, alarm_cells),
+            ListFormat::Jsonl => return Self::Jsonl,
+            ListFormat::Table if is_trail => (TRAIL_HEADINGS, update_cells),
+            ListFormat::Table => (ALARM_HEADINGS, alarm_cells),
         };
         Self::Table { table: Box::new(Columns::new(headings)), cells, shows_evidence }
     }

@@ -96,7 +96,7 @@ fn describe_inputs(program: &Program, rule: &Rule) -> String {
 fn describe_outputs(program: &Program, rule: &Rule) -> String {
     let is_store = rule.stores.own.is_some();
     let kinds = [
-        (rule.reports, "matches"),
+        (rule.is_reported, "matches"),
         (rule.raises_alarms(), "alarms"),
         (rule.forecast().is_some() && rule.role != PredictionRole::Reader, "forecasts"),
         (is_store, "what it holds, to other rules"),

@@ -21,7 +21,7 @@ pub(crate) fn load_catalog(path: &Path) -> anyhow::Result<(Catalog, String)> {
 }
 
 /// Converts readings to events. It keeps its buffers between batches, and counts the faults.
-pub(super) struct Binding {
+pub(super) struct ReadingConverter {
     /// Applies the catalog to readings.
     enricher: Enricher,
     /// Converts the catalog's observations to events of the rules' schemas.
@@ -34,7 +34,7 @@ pub(super) struct Binding {
     reporter: FaultReporter,
 }
 
-impl Binding {
+impl ReadingConverter {
     pub(super) fn new(catalog: Catalog, schemas: &Schemas, reporter: FaultReporter) -> Self {
         let mut binder = Binder::for_whole_input(schemas);
         binder.set_attributes(Arc::new(catalog.attributes(|_| true)));

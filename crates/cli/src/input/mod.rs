@@ -17,7 +17,7 @@ use portent_formats::{
 };
 use portent_plan::Program;
 
-use self::binding::Binding;
+use self::binding::ReadingConverter;
 pub(crate) use self::binding::load_catalog;
 use self::faults::FaultReporter;
 pub(crate) use self::faults::{InputSummary, message_with_flag_hint};
@@ -99,7 +99,7 @@ impl InputArgs {
             rules.rules()[it].statement_name()
         });
         let mut on_batch = |batch: &Batch| {
-            required.observe(batch);
+            required.mark_seen(batch);
             on_batch(batch)
         };
         let mut summary = if self.is_mapped() || self.catalog.is_some() {
@@ -109,7 +109,8 @@ impl InputArgs {
                 self.key_field.is_some() || self.is_mapped() || catalog.entity_count() == 0,
                 "the catalog lists entities; name the field that holds them with --key-field"
             );
-            let mut converter = Binding::new(catalog, schemas, FaultReporter::new(self.name()));
+            let mut converter =
+                ReadingConverter::new(catalog, schemas, FaultReporter::new(self.name()));
             let read = self.stream_readings(threads, |it| on_batch(converter.bind(it)))?;
             converter.extend_summary(read)
         } else {

@@ -11,10 +11,10 @@ use portent_proto::reading::v1::UnknownDevice;
 use tonic::Code;
 
 use super::{ChangeArgs, HistoryArgs, print_source};
-use crate::client::{Client, Server};
+use crate::client::{ConsoleClient, Server};
 use crate::input::load_catalog;
 use crate::listing::Paging;
-use crate::report::{Columns, Format, timestamp_ms};
+use crate::report::{Columns, ListFormat, timestamp_ms};
 
 /// The name by which printed messages refer to the catalog.
 const NAME: &str = "catalog";
@@ -74,8 +74,8 @@ enum Action {
         #[command(flatten)]
         paging: Paging,
         /// The output format
-        #[arg(long, value_enum, default_value_t = Format::Table)]
-        format: Format,
+        #[arg(long, value_enum, default_value_t = ListFormat::Table)]
+        format: ListFormat,
     },
 }
 
@@ -160,9 +160,9 @@ fn import(catalog: &str, file: &Path, entity_column: &str) -> anyhow::Result<Str
 
 async fn list_unknown_sensors(
     server: &Server,
-    client: &mut Client,
+    client: &mut ConsoleClient,
     paging: &Paging,
-    format: Format,
+    format: ListFormat,
 ) -> anyhow::Result<()> {
     let mut table = Columns::new(["entity", "mac", "seen"]);
     let mut shown = HashSet::new();

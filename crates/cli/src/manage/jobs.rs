@@ -12,7 +12,7 @@ use serde_json::json;
 
 use super::ChangeArgs;
 use crate::client::{Server, TuningClient};
-use crate::report::{Columns, Format, ObjectFormat, printable, timestamp_ms, write_json};
+use crate::report::{Columns, ListFormat, ObjectFormat, printable, timestamp_ms, write_json};
 use crate::tuning::ScoringArgs;
 use crate::tuning::print::write_tuning;
 use crate::tuning::tune::{SearchArgs, progress_bar};
@@ -49,8 +49,8 @@ enum Action {
     /// List the jobs, newest first
     List {
         /// The output format
-        #[arg(long, value_enum, default_value_t = Format::Table)]
-        format: Format,
+        #[arg(long, value_enum, default_value_t = ListFormat::Table)]
+        format: ListFormat,
     },
     /// Cancel a queued or running job
     Cancel {
@@ -215,9 +215,9 @@ impl OutputArgs {
             (_, JobState::Failed) => bail!("job {} failed: {}", job.number, printable(&job.error)),
             (_, JobState::Cancelled) => bail!("job {} was cancelled", job.number),
             _ if self.format == ObjectFormat::Json => {
-                return Ok(print_jobs(&[job], Format::Jsonl)?);
+                return Ok(print_jobs(&[job], ListFormat::Jsonl)?);
             }
-            _ => return Ok(print_jobs(&[job], Format::Table)?),
+            _ => return Ok(print_jobs(&[job], ListFormat::Table)?),
         };
         for (path, content) in [(&self.out, tuned_rules), (&self.report, report)] {
             let Some(path) = path else { continue };
@@ -234,7 +234,7 @@ impl OutputArgs {
     }
 }
 
-fn print_jobs(jobs: &[Job], format: Format) -> io::Result<()> {
+fn print_jobs(jobs: &[Job], format: ListFormat) -> io::Result<()> {
     let last_word = |name: &str| name.rsplit('_').next().unwrap_or_default().to_lowercase();
     let verdict = |job: &Job| {
         (job.verdict() != Verdict::Unspecified).then(|| last_word(job.verdict().as_str_name()))
@@ -243,7 +243,7 @@ fn print_jobs(jobs: &[Job], format: Format) -> io::Result<()> {
         (job, job.spec.clone().unwrap_or_default(), last_word(job.state().as_str_name()))
     });
     let mut out = io::stdout().lock();
-    if let Format::Jsonl = format {
+    if let ListFormat::Jsonl = format {
         return jobs.try_for_each(|(job, spec, state)| {
             let line = json!({
                 "number": job.number,

@@ -5,14 +5,14 @@ use std::io;
 use portent_proto::control::v1::LimitedRule;
 use serde_json::json;
 
-use crate::report::{Columns, Format, counted, printable, timestamp_ms, write_json};
+use crate::report::{Columns, ListFormat, counted, printable, timestamp_ms, write_json};
 
-pub(super) fn print(rules: &[LimitedRule], format: Format) -> io::Result<()> {
+pub(super) fn print(rules: &[LimitedRule], format: ListFormat) -> io::Result<()> {
     let mut out = io::stdout();
     if rules.is_empty() {
         eprintln!("no rule has reached a limit");
     }
-    if let Format::Jsonl = format {
+    if let ListFormat::Jsonl = format {
         return rules.iter().try_for_each(|rule| write_json(&mut out, &to_json(rule)));
     }
     let headings = ["set", "rule", "status", "evicted keys", "evicted attempts"];

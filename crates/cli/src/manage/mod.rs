@@ -15,7 +15,7 @@ use portent_proto::console::v1::{ChangeOptions, Laggard, Page, Receipt, Version}
 
 use crate::flags::parse_duration;
 use crate::listing::Paging;
-use crate::report::{Columns, Format, printable, timestamp_ms};
+use crate::report::{Columns, ListFormat, printable, timestamp_ms};
 
 // The flags of every command that stores a new version of a rule set or of the catalog.
 #[derive(clap::Args)]
@@ -39,8 +39,8 @@ struct HistoryArgs {
     paging: Paging,
 
     /// The output format
-    #[arg(long, value_enum, default_value_t = Format::Table)]
-    format: Format,
+    #[arg(long, value_enum, default_value_t = ListFormat::Table)]
+    format: ListFormat,
 }
 
 /// A version of a rule set or of the catalog, as a line of JSON output.

@@ -11,10 +11,10 @@ use portent_proto::{SHADOW_SUFFIX, is_shadow};
 use tonic::Code;
 
 use super::{ChangeArgs, HistoryArgs, print_source, version_cells, version_json};
-use crate::client::{Client, Server};
+use crate::client::{ConsoleClient, Server};
 use crate::exit::Exit;
 use crate::flags::parse_setting;
-use crate::report::{Columns, Format, counted, printable};
+use crate::report::{Columns, ListFormat, counted, printable};
 
 #[derive(clap::Args)]
 pub(crate) struct RulesArgs {
@@ -32,14 +32,14 @@ enum Action {
     /// List the rule sets
     List {
         /// The output format
-        #[arg(long, value_enum, default_value_t = Format::Table)]
-        format: Format,
+        #[arg(long, value_enum, default_value_t = ListFormat::Table)]
+        format: ListFormat,
     },
     /// List the rules that have reached a limit, and so have evicted state or are suspended
     Status {
         /// The output format
-        #[arg(long, value_enum, default_value_t = Format::Table)]
-        format: Format,
+        #[arg(long, value_enum, default_value_t = ListFormat::Table)]
+        format: ListFormat,
     },
     /// Restart the suspended rules of a rule set, with empty state
     Resume {
@@ -154,7 +154,11 @@ pub(crate) async fn rules(RulesArgs { action, server }: RulesArgs) -> anyhow::Re
     }
 }
 
-async fn apply(server: &Server, client: &mut Client, args: &ApplyArgs) -> anyhow::Result<()> {
+async fn apply(
+    server: &Server,
+    client: &mut ConsoleClient,
+    args: &ApplyArgs,
+) -> anyhow::Result<()> {
     let path = args.file.display().to_string();
     let source = crate::rules::read(&args.file).with_context(|| format!("cannot read {path}"))?;
     let mut name = args.name.clone().unwrap_or_else(|| file_stem_of(&args.file));
@@ -214,7 +218,7 @@ fn print_diagnostics(path: &str, validation: &Validation) -> anyhow::Result<()> 
     }
 }
 
-fn print_rule_sets(sets: &[RuleSetSummary], format: Format) -> io::Result<()> {
+fn print_rule_sets(sets: &[RuleSetSummary], format: ListFormat) -> io::Result<()> {
     if sets.is_empty() {
         eprintln!("no rule sets");
     }

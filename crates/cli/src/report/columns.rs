@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use super::text::printable;
-use super::{Format, write_json};
+use super::{ListFormat, write_json};
 
 /// The widest that a column is padded, so that one long cell does not push the rest off the screen.
 const MAX_WIDTH: usize = 40;
@@ -45,15 +45,15 @@ impl<const N: usize> Columns<N> {
     /// Prints items to standard output, as rows of this table or as JSON lines.
     pub(crate) fn print<T, J: serde::Serialize>(
         &mut self,
-        format: Format,
+        format: ListFormat,
         mut items: impl Iterator<Item = T>,
         cells: impl Fn(T) -> [String; N],
         json: impl Fn(T) -> J,
     ) -> io::Result<()> {
         let out = &mut io::stdout().lock();
         match format {
-            Format::Table => self.write(out, items.map(cells)),
-            Format::Jsonl => items.try_for_each(|item| write_json(out, &json(item))),
+            ListFormat::Table => self.write(out, items.map(cells)),
+            ListFormat::Jsonl => items.try_for_each(|item| write_json(out, &json(item))),
         }
     }
 }

@@ -5,14 +5,14 @@ use std::io::{self, Write};
 use portent_formats::Json;
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
-use super::line::{Body, Fields, Line, ResultOrigin};
+use super::line::{Fields, LineBody, ResultLine, ResultOrigin};
 
 pub(crate) fn write_json(out: &mut impl Write, item: &impl Serialize) -> io::Result<()> {
     serde_json::to_writer(&mut *out, item)?;
     out.write_all(b"\n")
 }
 
-impl Serialize for Line<'_> {
+impl Serialize for ResultLine<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let id = |attempt: u64| format!("{}/{attempt:016x}", self.rule);
         let mut object = serializer.serialize_map(None)?;
@@ -20,14 +20,15 @@ impl Serialize for Line<'_> {
         object.serialize_entry("rule", self.rule)?;
         // For an alarm, `time` is when it was raised and not when it was updated, as in a webhook's
         // payload.
-        let time_ms = if let Body::Alarm(it) = self.body { it.time_ms } else { self.time.millis() };
+        let time_ms =
+            if let LineBody::Alarm(it) = self.body { it.time_ms } else { self.time.millis() };
         object.serialize_entry("time", &time_ms)?;
         match &self.body {
-            Body::Match(fields)
-            | Body::Retraction(fields)
-            | Body::Cancellation(fields)
-            | Body::CancelledRetraction(fields) => object.serialize_entry("fields", fields)?,
-            Body::Forecast(forecast) => {
+            LineBody::Match(fields)
+            | LineBody::Retraction(fields)
+            | LineBody::Cancellation(fields)
+            | LineBody::CancelledRetraction(fields) => object.serialize_entry("fields", fields)?,
+            LineBody::Forecast(forecast) => {
                 object.serialize_entry("attempt", &id(forecast.attempt))?;
                 object.serialize_entry("probability", &forecast.probability)?;
                 object.serialize_entry("earliest", &forecast.earliest.millis())?;
@@ -38,15 +39,15 @@ impl Serialize for Line<'_> {
                 object.serialize_entry("missing", forecast.missing)?;
                 object.serialize_entry("reasons", &forecast.reasons())?;
             }
-            Body::Outcome { attempt, fired } => {
+            LineBody::Outcome { attempt, fired } => {
                 object.serialize_entry("attempt", &id(*attempt))?;
                 object.serialize_entry("fired", fired)?;
             }
-            Body::Withdrawal { attempt, reason } => {
+            LineBody::Withdrawal { attempt, reason } => {
                 object.serialize_entry("attempt", &id(*attempt))?;
                 object.serialize_entry("reason", reason)?;
             }
-            Body::Alarm(alarm) => {
+            LineBody::Alarm(alarm) => {
                 object.serialize_entry("id", &alarm.id)?;
                 object.serialize_entry("entity", &alarm.entity)?;
                 object.serialize_entry("sensor", &alarm.sensor)?;

@@ -12,10 +12,10 @@ use portent_proto::r#match::v1::Match;
 
 /// One line of results.
 #[derive(Clone, Copy)]
-pub(crate) struct Line<'a> {
+pub(crate) struct ResultLine<'a> {
     pub(crate) rule: &'a str,
     pub(crate) time: Timestamp,
-    pub(crate) body: Body<'a>,
+    pub(crate) body: LineBody<'a>,
     /// Whether the result comes from a shadow rule set.
     pub(crate) is_shadow: bool,
     /// Whether late events produced the result after its entity's clock had passed its time.
@@ -26,7 +26,7 @@ pub(crate) struct Line<'a> {
 
 /// The kind of a result, with its details.
 #[derive(Clone, Copy)]
-pub(crate) enum Body<'a> {
+pub(crate) enum LineBody<'a> {
     /// A row that has entered the rule's result.
     Match(Fields<'a>),
     /// A row that has left the rule's result.
@@ -141,8 +141,8 @@ impl<'a> Fields<'a> {
     }
 }
 
-impl<'a> Line<'a> {
-    fn new(rule: &'a str, time: Timestamp, body: Body<'a>) -> Self {
+impl<'a> ResultLine<'a> {
+    fn new(rule: &'a str, time: Timestamp, body: LineBody<'a>) -> Self {
         Self { rule, time, body, is_shadow: false, is_late: false, origin: None }
     }
 
@@ -150,7 +150,7 @@ impl<'a> Line<'a> {
     pub(crate) fn of_row(
         program: &'a Program,
         row: Row<'a>,
-        kind: impl FnOnce(Fields<'a>) -> Body<'a>,
+        kind: impl FnOnce(Fields<'a>) -> LineBody<'a>,
     ) -> Self {
         let body = kind(Fields::Row(program.columns(row.rule), row.values));
         Self::new(program.rule_name(row.rule), row.time, body)
@@ -166,7 +166,7 @@ impl<'a> Line<'a> {
     ) -> Self {
         let columns = program.columns(rule);
         let body = match update {
-            AttemptUpdate::Forecast(estimate) => Body::Forecast(Forecast {
+            AttemptUpdate::Forecast(estimate) => LineBody::Forecast(Forecast {
                 attempt,
                 probability: estimate.probability,
                 earliest: estimate.earliest,
@@ -176,8 +176,8 @@ impl<'a> Line<'a> {
                 missing: &estimate.missing,
                 producer: Producer::Model(estimate, columns),
             }),
-            AttemptUpdate::Outcome { fired } => Body::Outcome { attempt, fired },
-            AttemptUpdate::Withdrawal(reason) => Body::Withdrawal { attempt, reason },
+            AttemptUpdate::Outcome { fired } => LineBody::Outcome { attempt, fired },
+            AttemptUpdate::Withdrawal(reason) => LineBody::Withdrawal { attempt, reason },
         };
         Self::new(program.rule_name(rule), time, body)
     }
@@ -185,7 +185,7 @@ impl<'a> Line<'a> {
     /// The line for a match or a retraction from the console.
     pub(crate) fn of_match(found: &'a Match) -> Self {
         let Match { id, rule_set: set, rule_set_version: version, rule, entity, .. } = found;
-        let kind = if found.retraction { Body::Retraction } else { Body::Match };
+        let kind = if found.retraction { LineBody::Retraction } else { LineBody::Match };
         Self {
             rule,
             time: Timestamp::from_millis(found.time_ms),
@@ -197,13 +197,14 @@ impl<'a> Line<'a> {
     }
 
     pub(crate) fn of_cancellation(row: &'a Match) -> Self {
-        let kind = if row.retraction { Body::CancelledRetraction } else { Body::Cancellation };
+        let kind =
+            if row.retraction { LineBody::CancelledRetraction } else { LineBody::Cancellation };
         Self { body: kind(Fields::Named(&row.fields)), is_late: false, ..Self::of_match(row) }
     }
 
     /// The line for one update of an alarm.
     pub(crate) fn of_alarm(alarm: &'a Alarm) -> Self {
-        let (time, body) = (Timestamp::from_millis(alarm.updated_ms()), Body::Alarm(alarm));
+        let (time, body) = (Timestamp::from_millis(alarm.updated_ms()), LineBody::Alarm(alarm));
         Self::new(&alarm.rule, time, body)
     }
 
@@ -213,7 +214,7 @@ impl<'a> Line<'a> {
         let Report { id, rule_set: set, rule_set_version: version, rule, entity, .. } = report;
         let attempt = report.attempt;
         let body = match report.kind.as_ref()? {
-            report::Kind::Forecast(forecast) => Body::Forecast(Forecast {
+            report::Kind::Forecast(forecast) => LineBody::Forecast(Forecast {
                 attempt,
                 probability: forecast.probability,
                 earliest: Timestamp::from_millis(forecast.earliest_ms),
@@ -223,9 +224,9 @@ impl<'a> Line<'a> {
                 missing: &forecast.missing,
                 producer: Producer::Console(forecast),
             }),
-            report::Kind::Outcome(outcome) => Body::Outcome { attempt, fired: outcome.fired },
+            report::Kind::Outcome(outcome) => LineBody::Outcome { attempt, fired: outcome.fired },
             report::Kind::Withdrawal(withdrawal) => {
-                Body::Withdrawal { attempt, reason: &withdrawal.reason }
+                LineBody::Withdrawal { attempt, reason: &withdrawal.reason }
             }
         };
         let origin = Some(ResultOrigin { id, set, version: *version, entity });
@@ -236,14 +237,14 @@ impl<'a> Line<'a> {
     /// The name of the line's kind, as it is printed.
     pub(super) fn kind(&self) -> &'static str {
         match self.body {
-            Body::Match(_) => "match",
-            Body::Retraction(_) => "retraction",
-            Body::Cancellation(_) => "cancellation",
-            Body::CancelledRetraction(_) => "cancelled_retraction",
-            Body::Forecast(_) => "forecast",
-            Body::Outcome { .. } => "outcome",
-            Body::Withdrawal { .. } => "withdrawal",
-            Body::Alarm(_) => "alarm",
+            LineBody::Match(_) => "match",
+            LineBody::Retraction(_) => "retraction",
+            LineBody::Cancellation(_) => "cancellation",
+            LineBody::CancelledRetraction(_) => "cancelled_retraction",
+            LineBody::Forecast(_) => "forecast",
+            LineBody::Outcome { .. } => "outcome",
+            LineBody::Withdrawal { .. } => "withdrawal",
+            LineBody::Alarm(_) => "alarm",
         }
     }
 }

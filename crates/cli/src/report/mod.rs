@@ -12,15 +12,15 @@ mod text;
 pub(crate) use self::columns::Columns;
 pub(crate) use self::evidence::{evidence_json, write_evidence};
 pub(crate) use self::jsonl::write_json;
-pub(crate) use self::line::{Body, Fields, Line};
+pub(crate) use self::line::{Fields, LineBody, ResultLine};
 pub(crate) use self::scorecard::{scorecard_json, write_scorecard};
-pub(crate) use self::summary::Summary;
+pub(crate) use self::summary::RunTotals;
 pub(crate) use self::table::ResultTable;
 pub(crate) use self::text::{counted, period, printable, timestamp, timestamp_ms, variant_name};
 
 /// The values of `--format` for commands that print many results.
 #[derive(Clone, Copy, clap::ValueEnum)]
-pub(crate) enum Format {
+pub(crate) enum ListFormat {
     /// A table for people to read
     Table,
     /// One JSON object per line

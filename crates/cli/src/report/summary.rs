@@ -8,7 +8,7 @@ use portent_forecast::Scorecard;
 
 use super::columns::aligned;
 use super::text::{counted, period, printable, timestamp};
-use crate::pipeline::Pipeline;
+use crate::pipeline::RunPipeline;
 
 /// If there are more rules than this, the summary leaves out those with no match and no attempt.
 const MAX_RULES_IN_FULL_LIST: usize = 30;
@@ -17,14 +17,14 @@ const SCORE_HEADINGS: [&str; 6] =
     ["attempts", "threshold", "precision", "recall", "anticipation", "Brier"];
 
 /// Displays the counts of a finished run: its events, and the matches and scores of each rule.
-pub(crate) struct Summary<'a> {
-    pub(crate) pipeline: &'a Pipeline<'a>,
+pub(crate) struct RunTotals<'a> {
+    pub(crate) pipeline: &'a RunPipeline<'a>,
     pub(crate) elapsed: Duration,
 }
 
-impl fmt::Display for Summary<'_> {
+impl fmt::Display for RunTotals<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Pipeline { program, engine, forecaster, events, matches, .. } = self.pipeline;
+        let RunPipeline { program, engine, forecaster, events, matches, .. } = self.pipeline;
         let scorecard = |rule| forecaster.as_ref()?.scorecard(rule);
         let mut rules: Vec<usize> = program.reporting_rules().collect();
         let total = rules.len();

@@ -7,7 +7,7 @@ use portent_event::Value;
 use portent_plan::Program;
 use portent_proto::alarm::v1::Alarm;
 
-use super::line::{Body, Fields, Forecast, Line, ResultOrigin};
+use super::line::{Fields, Forecast, LineBody, ResultLine, ResultOrigin};
 use super::text::{period, printable, timestamp};
 
 const MAX_RULE_WIDTH: usize = 40;
@@ -40,7 +40,7 @@ impl ResultTable {
             self.rule_width.max(rule.chars().count()).clamp("rule".len(), MAX_RULE_WIDTH);
     }
 
-    pub(crate) fn write(&mut self, out: &mut impl Write, line: Line) -> io::Result<()> {
+    pub(crate) fn write(&mut self, out: &mut impl Write, line: ResultLine) -> io::Result<()> {
         let rule = [line.rule, if line.is_shadow { " (shadow)" } else { "" }].concat();
         self.widen_for_rule(&rule);
         self.kind_width = self.kind_width.max(line.kind().len()).max(MIN_KIND_WIDTH);
@@ -48,22 +48,22 @@ impl ResultTable {
             self.write_cells(out, ["time", "kind", "rule", "details"])?;
         }
         let mut details = match line.body {
-            Body::Match(fields)
-            | Body::Retraction(fields)
-            | Body::Cancellation(fields)
-            | Body::CancelledRetraction(fields) => fields.to_pairs(),
-            Body::Forecast(forecast) => format!(
+            LineBody::Match(fields)
+            | LineBody::Retraction(fields)
+            | LineBody::Cancellation(fields)
+            | LineBody::CancelledRetraction(fields) => fields.to_pairs(),
+            LineBody::Forecast(forecast) => format!(
                 "{} {:.0}% likely{}  {}",
                 short_id(forecast.attempt),
                 100.0 * forecast.probability,
                 time_range(&line, &forecast),
                 forecast_details(&forecast)
             ),
-            Body::Outcome { attempt, fired } => {
+            LineBody::Outcome { attempt, fired } => {
                 format!("{} {}", short_id(attempt), if fired { "fired" } else { "did not fire" })
             }
-            Body::Withdrawal { attempt, reason } => format!("{} {reason}", short_id(attempt)),
-            Body::Alarm(alarm) => describe_alarm(alarm),
+            LineBody::Withdrawal { attempt, reason } => format!("{} {reason}", short_id(attempt)),
+            LineBody::Alarm(alarm) => describe_alarm(alarm),
         };
         if line.is_late {
             details += "  (late)";
@@ -144,7 +144,7 @@ fn forecast_details(forecast: &Forecast) -> String {
 }
 
 /// When the rule is expected to fire, as " in 5.0 s to 20.0 s" from the line's time.
-fn time_range(line: &Line, forecast: &Forecast) -> String {
+fn time_range(line: &ResultLine, forecast: &Forecast) -> String {
     // Show no range if the forecast has no upper bound: `latest` is then beyond any valid date.
     if forecast.latest.millis() > jiff::Timestamp::MAX.as_millisecond() {
         return String::new();

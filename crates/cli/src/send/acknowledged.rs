@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use portent_event::Readings;
-use portent_ingest::Counts;
+use portent_ingest::IngestCounts;
 use portent_proto::ingest::v1::{SendRequest, SendResponse};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
@@ -52,10 +52,10 @@ pub(super) async fn send<T: Transport>(
     mut transport: T,
     batches: mpsc::Receiver<Readings>,
     retry_for: Duration,
-) -> anyhow::Result<Counts> {
+) -> anyhow::Result<IngestCounts> {
     let mut requests = RequestPacker::new(batches);
     let mut has_more = true;
-    let (mut unanswered, mut counts) = (VecDeque::new(), Counts::default());
+    let (mut unanswered, mut counts) = (VecDeque::new(), IngestCounts::default());
     let (mut backoff, mut deadline) = (RetryTimer::new(retry_for), Instant::now());
     while has_more || !unanswered.is_empty() {
         let is_idle = unanswered.is_empty();

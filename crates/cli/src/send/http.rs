@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::anyhow;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, pending};
-use portent_ingest::Counts;
+use portent_ingest::IngestCounts;
 use portent_proto::ingest::v1::{SendRequest, SendResponse};
 use prost::Message;
 use reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
@@ -38,7 +38,7 @@ impl Http {
 pub(crate) async fn post_with_retries(
     post: impl Fn() -> RequestBuilder,
     retry: RetryArgs,
-) -> anyhow::Result<Counts> {
+) -> anyhow::Result<IngestCounts> {
     let mut backoff = RetryTimer::new(retry.retry_for);
     loop {
         match exchange(post().timeout(ANSWER_TIMEOUT)).await {
@@ -81,7 +81,7 @@ async fn exchange(post: RequestBuilder) -> Result<SendResponse, Failure> {
     if is_protobuf {
         return SendResponse::decode(body).map_err(|error| Failure::Permanent(error.into()));
     }
-    if let Ok(counts) = serde_json::from_slice::<Counts>(&body) {
+    if let Ok(counts) = serde_json::from_slice::<IngestCounts>(&body) {
         return Ok(counts.into());
     }
     let body = serde_json::from_slice::<serde_json::Value>(&body).unwrap_or_default();

@@ -11,7 +11,7 @@ use std::str::FromStr;
 
 use anyhow::{Context, bail, ensure};
 use portent_event::Readings;
-use portent_ingest::Counts;
+use portent_ingest::IngestCounts;
 use reqwest::Url;
 use tokio::sync::mpsc;
 
@@ -88,7 +88,7 @@ pub(crate) fn send_all<T: Send + 'static>(
     credentials: &Credentials,
     RetryArgs { retry_for }: RetryArgs,
     produce: impl FnOnce(&ReadingQueue) -> anyhow::Result<T> + Send + 'static,
-) -> anyhow::Result<(T, Counts)> {
+) -> anyhow::Result<(T, IngestCounts)> {
     block_on(async {
         let (queue, batches) = mpsc::channel(BATCHES_QUEUED);
         let producer = tokio::task::spawn_blocking(move || produce(&ReadingQueue(queue)));
@@ -113,7 +113,7 @@ pub(crate) fn send_all<T: Send + 'static>(
 }
 
 /// Prints how many readings ingest accepted, and fails if it rejected any.
-pub(crate) fn report_counts(counts: &Counts) -> anyhow::Result<()> {
+pub(crate) fn report_counts(counts: &IngestCounts) -> anyhow::Result<()> {
     eprintln!("Sent {}.", counted(counts.accepted, "reading"));
     if counts.rejected == 0 {
         return Ok(());

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use portent_event::Readings;
-use portent_ingest::Counts;
+use portent_ingest::IngestCounts;
 use serde::Deserialize;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -21,7 +21,7 @@ const MAX_ANSWER_BYTES: u64 = 1 << 20;
 #[derive(Deserialize)]
 struct TcpAnswer {
     #[serde(flatten)]
-    counts: Counts,
+    counts: IngestCounts,
     error: Option<String>,
 }
 
@@ -32,7 +32,7 @@ pub(super) async fn send(
     credentials: &Credentials,
     batches: mpsc::Receiver<Readings>,
     retry_for: Duration,
-) -> anyhow::Result<Counts> {
+) -> anyhow::Result<IngestCounts> {
     let mut backoff = RetryTimer::new(retry_for);
     let stream = loop {
         match TcpStream::connect(address).await.context(format!("cannot connect to {address}")) {
@@ -56,7 +56,7 @@ async fn send_lines(
     stream: impl AsyncRead + AsyncWrite,
     authorization: String,
     mut batches: mpsc::Receiver<Readings>,
-) -> anyhow::Result<Counts> {
+) -> anyhow::Result<IngestCounts> {
     let (reader, mut writer) = tokio::io::split(stream);
     let write = async {
         writer.write_all(authorization.as_bytes()).await?;

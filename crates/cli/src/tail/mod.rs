@@ -11,8 +11,8 @@ use portent_proto::console::v1::{ForecastSelection, Gap, GapCause, WatchRequest,
 
 pub(crate) use self::watch_client::WatchClient;
 use crate::client::Server;
-use crate::flags::{Forecasts, parse_duration};
-use crate::report::{Format, Line, ResultTable, counted, printable, write_json};
+use crate::flags::{ForecastFilter, parse_duration};
+use crate::report::{ListFormat, ResultLine, ResultTable, counted, printable, write_json};
 
 #[derive(clap::Args)]
 pub(crate) struct TailArgs {
@@ -21,16 +21,16 @@ pub(crate) struct TailArgs {
     from_start: bool,
 
     /// The output format
-    #[arg(long, value_enum, default_value_t = Format::Table)]
-    format: Format,
+    #[arg(long, value_enum, default_value_t = ListFormat::Table)]
+    format: ListFormat,
 
     /// Exit once no result has come for this long, not counting outages
     #[arg(long, value_name = "D", value_parser = parse_duration)]
     idle_exit: Option<Duration>,
 
     /// Which forecasts to print
-    #[arg(long, value_enum, default_value_t = Forecasts::First)]
-    forecasts: Forecasts,
+    #[arg(long, value_enum, default_value_t = ForecastFilter::First)]
+    forecasts: ForecastFilter,
 
     /// Also print each result's id, rule set, version and entity
     #[arg(long)]
@@ -52,9 +52,9 @@ struct Gaps {
 
 pub(crate) async fn tail(args: &TailArgs) -> anyhow::Result<()> {
     let forecasts = match args.forecasts {
-        Forecasts::Off => ForecastSelection::Unspecified,
-        Forecasts::First => ForecastSelection::First,
-        Forecasts::All => ForecastSelection::All,
+        ForecastFilter::Off => ForecastSelection::Unspecified,
+        ForecastFilter::First => ForecastSelection::First,
+        ForecastFilter::All => ForecastSelection::All,
     };
     let request = WatchRequest {
         matches: true,
@@ -71,10 +71,10 @@ pub(crate) async fn tail(args: &TailArgs) -> anyhow::Result<()> {
         let response = watch.next().await?;
         response.gaps.iter().for_each(|gap| gaps.report(gap));
         for line in lines(&response) {
-            let line = Line { origin: line.origin.filter(|_| args.ids), ..line };
+            let line = ResultLine { origin: line.origin.filter(|_| args.ids), ..line };
             match args.format {
-                Format::Table => table.write(&mut out, line)?,
-                Format::Jsonl => write_json(&mut out, &line)?,
+                ListFormat::Table => table.write(&mut out, line)?,
+                ListFormat::Jsonl => write_json(&mut out, &line)?,
             }
         }
         out.flush()?;
@@ -88,16 +88,19 @@ pub(crate) async fn tail(args: &TailArgs) -> anyhow::Result<()> {
 /// A cancellation of a match in this response comes right after that match. Cancellations of
 /// earlier responses' matches come first, so that a match that a correction has found again follows
 /// its cancellation.
-pub(crate) fn lines(response: &WatchResponse) -> impl Iterator<Item = Line<'_>> {
+pub(crate) fn lines(response: &WatchResponse) -> impl Iterator<Item = ResultLine<'_>> {
     let WatchResponse { matches, cancellations, reports, .. } = response;
     let mut by_id: HashMap<_, _> =
         cancellations.iter().map(|cancelled| (&cancelled.id, cancelled)).collect();
     let pairs = Vec::from_iter(matches.iter().map(|row| (row, by_id.remove(&row.id))));
     let earlier = cancellations.iter().filter(move |cancelled| by_id.contains_key(&cancelled.id));
     let own = pairs.into_iter().flat_map(|(row, cancelled)| {
-        std::iter::once(Line::of_match(row)).chain(cancelled.map(Line::of_cancellation))
+        std::iter::once(ResultLine::of_match(row)).chain(cancelled.map(ResultLine::of_cancellation))
     });
-    earlier.map(Line::of_cancellation).chain(own).chain(reports.iter().filter_map(Line::of_report))
+    earlier
+        .map(ResultLine::of_cancellation)
+        .chain(own)
+        .chain(reports.iter().filter_map(ResultLine::of_report))
 }
 
 impl Gaps {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use portent_proto::console::v1::{WatchRequest, WatchResponse};
 use tonic::{Code, Status, Streaming};
 
-use crate::client::{Client, Server};
+use crate::client::{ConsoleClient, Server};
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -17,7 +17,7 @@ const MAX_IDLE_PER_RESPONSE: Duration = Duration::from_secs(1);
 
 pub(crate) struct WatchClient {
     server: Server,
-    client: Client,
+    client: ConsoleClient,
     /// The request to reconnect with, which has the last response's cursor.
     request: WatchRequest,
     responses: Streaming<WatchResponse>,
@@ -82,7 +82,7 @@ impl WatchClient {
 
 /// Opens the stream, and stores in `request` the cursor of its first, empty response.
 async fn open(
-    client: &mut Client,
+    client: &mut ConsoleClient,
     request: &mut WatchRequest,
 ) -> Result<Streaming<WatchResponse>, Status> {
     let mut responses = client.watch(request.clone()).await?.into_inner();

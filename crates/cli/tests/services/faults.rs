@@ -12,7 +12,7 @@ use portent_testing::{Nats, Process, Signal};
 
 use crate::deployment::{COMPONENTS, Deployment};
 use crate::harness::{command, wait_for_items, wait_until};
-use crate::replay::Fleet;
+use crate::replay::FleetCase;
 
 /// The components whose replicas share out partitions.
 const PARTITIONED: [&str; 4] = ["semantic", "matcher", "predictor", "alarm-sink"];
@@ -114,7 +114,7 @@ fn assert_survives(nodes: usize, round: impl Fn(&mut Rng) -> Vec<Fault>) {
 
     let mut deployment = Deployment::replay(Nats::cluster(nodes), "vehicle", 16);
     deployment.add("optimizer");
-    let fleet = Fleet::simulate(&deployment.installation, &format!("{}s", 40 * faults.len()));
+    let fleet = FleetCase::simulate(&deployment.installation, &format!("{}s", 40 * faults.len()));
     deployment.apply(&fleet.rules);
     let tail = deployment.tail(&[]);
     let send = &mut command(&["send", "--events", "-", "--to", &deployment.ingest_url()]);

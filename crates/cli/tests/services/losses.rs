@@ -63,7 +63,7 @@ fn cut_power(
     meanwhile: impl FnOnce(&mut Deployment),
 ) {
     let (synced, nats) = (tempfile::TempDir::new().unwrap(), &mut deployment.installation.nats);
-    let folder = nats.store(0).join("jetstream/$G/streams");
+    let folder = nats.store_dir(0).join("jetstream/$G/streams");
     let folders = || streams.iter().map(|name| (folder.join(format!("portent_{name}")), name));
     nats.kill(0);
     folders().for_each(|(own, name)| copy_folder(&own, &synced.path().join(name)));
@@ -80,7 +80,7 @@ fn cut_power(
 /// Restarts NATS with all of its data deleted.
 fn restart_empty(nats: &mut Nats) {
     nats.kill(0);
-    std::fs::remove_dir_all(nats.store(0)).unwrap();
+    std::fs::remove_dir_all(nats.store_dir(0)).unwrap();
     nats.restart(0);
 }
 

@@ -11,7 +11,7 @@ use crate::harness::{
     Installation, assert_contains, error_of, example, json_lines, portent, wait_for_items,
     wait_until,
 };
-use crate::replay::Fleet;
+use crate::replay::FleetCase;
 use crate::webhook::{SECRET, Webhook};
 
 const REPLAY_FLAGS: [&str; 4] = ["--clock", "replay", "--key-field", "vehicle"];
@@ -20,7 +20,7 @@ const REPLAY_FLAGS: [&str; 4] = ["--clock", "replay", "--key-field", "vehicle"];
 /// results of `portent run` on all events up to that file's end.
 fn split_events(
     installation: &Installation,
-    fleet: &Fleet,
+    fleet: &FleetCase,
     count: usize,
 ) -> Vec<(String, Results)> {
     let events = std::fs::read_to_string(&fleet.events).unwrap();
@@ -72,7 +72,7 @@ fn a_backup_taken_with_unprocessed_events_resumes_in_an_empty_nats() {
         installation
     };
     let mut old = Deployment::start(install(), 4);
-    let fleet = Fleet::simulate(&old.installation, "4min");
+    let fleet = FleetCase::simulate(&old.installation, "4min");
     let parts = split_events(&old.installation, &fleet, 4);
     old.apply_catalog("entities.T = {}");
     old.apply(&example("road.epl"));
@@ -143,7 +143,7 @@ fn a_backup_taken_with_unprocessed_events_resumes_in_an_empty_nats() {
 fn on_the_replay_clock_repartitioning_changes_no_result() {
     let mut deployment = Deployment::start(Installation::new(&REPLAY_FLAGS), 16);
     let url = deployment.installation.nats.url();
-    let fleet = Fleet::simulate(&deployment.installation, "4min");
+    let fleet = FleetCase::simulate(&deployment.installation, "4min");
     let parts = split_events(&deployment.installation, &fleet, 4);
     deployment.apply(&fleet.rules);
     assert!(error_of(&["repartition", "--partitions", "2", "--nats", &url]).contains("is running"));

@@ -45,7 +45,7 @@ fn services_on_a_leaf_node_use_its_jetstream_domain_or_the_hubs() {
         });
         assert_eq!(failed_checks(&installation, &flags), [""; 0]);
         assert!(!service.log().to_lowercase().contains("violation"), "{}", service.log());
-        let streams = hub.store(0).join(format!("jetstream/$G/streams/{user}_readings"));
+        let streams = hub.store_dir(0).join(format!("jetstream/$G/streams/{user}_readings"));
         assert_eq!(streams.exists(), user == "hub");
     }
 }

@@ -8,7 +8,7 @@ use crate::harness::{
     Installation, assert_contains, block_on, example, json_lines, portent, spawn, split_args,
     terminate, wait_until,
 };
-use crate::replay::Fleet;
+use crate::replay::FleetCase;
 
 /// One rule, which keeps each truck's running sum of `x`.
 const SUM_RULE: &str = "create schema E(truck string, x int);
@@ -96,7 +96,8 @@ fn streams_far_smaller_than_the_input_apply_backpressure_and_lose_nothing() {
 #[test]
 fn alarms_go_on_without_the_predictor_and_it_catches_up() {
     let mut deployment = Deployment::replay(Nats::start(), "vehicle", 4);
-    let Fleet { rules, events, expected } = Fleet::simulate(&deployment.installation, "1min");
+    let FleetCase { rules, events, expected } =
+        FleetCase::simulate(&deployment.installation, "1min");
     drop(deployment.remove("predictor"));
     deployment.apply(&rules);
     deployment.send(&events);

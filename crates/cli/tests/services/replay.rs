@@ -7,13 +7,13 @@ use crate::harness::{Installation, error_of, example, portent};
 
 /// The paths of a simulated fleet's rules and events, and what `portent run` gives for them. The
 /// rules are `examples/fleet.epl` and some rules across entities.
-pub(crate) struct Fleet {
+pub(crate) struct FleetCase {
     pub(crate) rules: String,
     pub(crate) events: String,
     pub(crate) expected: Results,
 }
 
-impl Fleet {
+impl FleetCase {
     pub(crate) fn simulate(installation: &Installation, duration: &str) -> Self {
         let rules = std::fs::read_to_string(example("fleet.epl")).unwrap();
         let rules = installation.file("fleet.epl", rules + include_str!("shared_rules.epl"));
@@ -25,7 +25,8 @@ impl Fleet {
 
 fn assert_fleet_gives_the_output_of_run(partitions: u32) {
     let deployment = Deployment::replay(Nats::start(), "vehicle", partitions);
-    let Fleet { rules, events, expected } = Fleet::simulate(&deployment.installation, "4min");
+    let FleetCase { rules, events, expected } =
+        FleetCase::simulate(&deployment.installation, "4min");
     for (kind, rule) in [
         ("match", "fuel_theft"),
         ("forecast", "driver_present"),

@@ -7,7 +7,7 @@ use portent_event::{Period, Timestamp};
 use serde::{Deserialize, Serialize, Serializer};
 
 use crate::conditions::{Conditions, Emit};
-use crate::signal::{Observation, Signal};
+use crate::signal::{ScopedVerdict, Signal};
 use crate::transition::{Reason, Transition};
 
 /// Beyond this many entities, [`EVICTION_BATCH`] of them are evicted.
@@ -70,7 +70,7 @@ impl<T> FleetConditions<T> {
     pub fn note_group(
         &mut self,
         (entity, rule): (&str, &str),
-        scoped: &Observation,
+        scoped: &ScopedVerdict,
         time: Timestamp,
     ) {
         self.entities.entry_ref(entity).or_default().note_group(rule, scoped, time);
@@ -90,13 +90,13 @@ impl<T> FleetConditions<T> {
     /// The rules whose [verdicts are needed](Conditions::watched_rules) by at least one entity.
     /// Scanning all entities is slow, so most calls skip the scan and return `None`. The first call
     /// always scans.
-    pub fn scan_observed_rules(&mut self) -> Option<BTreeSet<&str>> {
+    pub fn scan_watched_rules(&mut self) -> Option<BTreeSet<&str>> {
         if let Some(fewer) = self.calls_until_scan.checked_sub(1) {
             self.calls_until_scan = fewer;
             return None;
         }
         let mut cost = self.entities.len();
-        let watched = self.entities.values().flat_map(Conditions::observed_rules);
+        let watched = self.entities.values().flat_map(Conditions::watched_rules);
         let watched = watched.inspect(|_| cost += 1).collect();
         self.calls_until_scan = cost.max(MIN_CALLS_PER_SCAN);
         Some(watched)
@@ -184,7 +184,9 @@ impl<T: Clone> FleetConditions<T> {
     ) {
         self.advance(time, emit);
         if !signal.clears.is_empty() && !self.is_idle("") {
-            self.edit("", emit, |conditions, emit| conditions.clear(&signal.clears, time, emit));
+            self.edit("", emit, |conditions, emit| {
+                conditions.apply_clearances(&signal.clears, time, emit)
+            });
         }
         self.edit(entity, emit, |conditions, emit| {
             conditions.note_window_start(time);
@@ -193,24 +195,26 @@ impl<T: Clone> FleetConditions<T> {
     }
 
     /// Applies a reading's verdict to an entity's conditions. See [`Conditions::handle_verdict`].
-    pub fn observe(
+    pub fn handle_verdict(
         &mut self,
         (entity, rule): (&str, &str),
-        scoped: &Observation,
+        scoped: &ScopedVerdict,
         time: Timestamp,
         emit: EmitNamed<T>,
     ) {
         self.advance(time, emit);
-        self.edit(entity, emit, |conditions, emit| conditions.observe(rule, scoped, time, emit));
+        self.edit(entity, emit, |conditions, emit| {
+            conditions.handle_verdict(rule, scoped, time, emit)
+        });
     }
 
     /// Ends the conditions whose rule state has been evicted. See [`Conditions::handle_eviction`].
     /// If `entity` is empty, the evicted key (a sensor, for example) may underlie any entity's
     /// alarm, so all entities are searched.
-    pub fn evict(
+    pub fn handle_eviction(
         &mut self,
         (entity, rule): (&str, &str),
-        scope: &Observation,
+        scope: &ScopedVerdict,
         time: Timestamp,
         emit: EmitNamed<T>,
     ) {
@@ -223,7 +227,9 @@ impl<T: Clone> FleetConditions<T> {
             |it: &Conditions<T>| !it.is_empty() && !it.subjects_of(rule, scope).is_empty();
         let owners = candidates.filter(|it| self.get(it).is_some_and(has_any)).chain([entity]);
         for entity in BTreeSet::from_iter(owners.map(str::to_owned)) {
-            self.edit(&entity, emit, |conditions, emit| conditions.evict(rule, scope, time, emit));
+            self.edit(&entity, emit, |conditions, emit| {
+                conditions.handle_eviction(rule, scope, time, emit)
+            });
         }
     }
 

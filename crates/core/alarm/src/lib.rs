@@ -34,5 +34,5 @@ pub use board::{
 pub use conditions::Conditions;
 pub use fleet::FleetConditions;
 pub use share::over_share;
-pub use signal::{Basis, Clearance, KeyPattern, Observation, Policy, Signal, Verdict};
+pub use signal::{Basis, Clearance, KeyPattern, Policy, ScopedVerdict, Signal, Verdict};
 pub use transition::{Episode, Kind, Reason, Subject, Transition};

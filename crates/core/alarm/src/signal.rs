@@ -92,7 +92,7 @@ pub struct Clearance {
 /// One reading's verdict on a rule's condition, and the alarms that it applies to. It is produced
 /// whether or not the rule matches.
 #[derive(Clone, Debug)]
-pub struct Observation {
+pub struct ScopedVerdict {
     /// Whether the condition holds.
     pub verdict: Verdict,
     /// The keys of the alarms that the reading is about.
@@ -129,7 +129,7 @@ impl Policy {
     }
 }
 
-impl Observation {
+impl ScopedVerdict {
     /// Whether the reading's key, sensor and quantity select this subject.
     pub(crate) fn is_about(&self, subject: &Subject) -> bool {
         let has_part = |part| format!(", {}, ", subject.key).contains(&format!(", {part}, "));

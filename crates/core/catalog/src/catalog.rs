@@ -62,7 +62,7 @@ pub(crate) struct Entity {
 #[derive(Clone)]
 pub(crate) struct Sensor {
     /// The hash of the normalised MAC, by which the sensor is looked up.
-    pub(crate) key: Mac,
+    pub(crate) mac_hash: Mac,
     /// The MAC as the catalog spells it.
     pub(crate) mac: Text,
     pub(crate) spec: Arc<SensorSpec>,
@@ -134,7 +134,7 @@ impl Catalog {
 
 impl Entity {
     pub(crate) fn sensor(&self, mac: Mac) -> Option<&Sensor> {
-        let found = self.sensors.binary_search_by_key(&mac, |sensor| sensor.key);
+        let found = self.sensors.binary_search_by_key(&mac, |sensor| sensor.mac_hash);
         Some(&self.sensors[found.ok()?])
     }
 }

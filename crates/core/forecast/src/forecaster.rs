@@ -7,7 +7,7 @@ use portent_plan::{PredictionRole, Program, Rule};
 use crate::cascade::{Cascade, CascadeInput, CascadeOutput};
 use crate::encoding::UnreadableModel;
 use crate::graph::Edge;
-use crate::model::{AttemptUpdate, Method, Model, Notice, Observation};
+use crate::model::{AttemptUpdate, ForecastMethod, Model, Notice, ProgressReport};
 use crate::scorecard::Scorecard;
 
 /// The configuration of a [`Forecaster`].
@@ -15,7 +15,7 @@ use crate::scorecard::Scorecard;
 #[non_exhaustive]
 pub struct Options {
     /// How probabilities are learned.
-    pub method: Method,
+    pub method: ForecastMethod,
     /// The probability at which a forecast becomes a prediction, for every rule. By default each
     /// rule uses the threshold in its `@anticipate`, or 0.5.
     pub min_probability: Option<f64>,
@@ -30,7 +30,7 @@ pub struct Options {
 /// An output of [`Forecaster::process`].
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
-pub enum Report<'a> {
+pub enum ForecasterOutput<'a> {
     /// A match, a retraction or a fault.
     Result(Output<'a>),
     /// An update on an attempt: a forecast, its outcome, or its withdrawal.
@@ -61,11 +61,11 @@ pub struct Forecaster {
 }
 
 /// Converts a model's notice about `rule` into a [`ForecasterOutput`].
-fn report(rule: usize, Notice { attempt, time, update, .. }: Notice) -> Report {
-    Report::Attempt { rule, attempt, time, update }
+fn report(rule: usize, Notice { attempt, time, update, .. }: Notice) -> ForecasterOutput {
+    ForecasterOutput::Attempt { rule, attempt, time, update }
 }
 
-type Sink<'s> = &'s mut dyn FnMut(Report<'_>);
+type Sink<'s> = &'s mut dyn FnMut(ForecasterOutput<'_>);
 
 impl Forecaster {
     /// A forecaster that has learned nothing yet.
@@ -76,7 +76,7 @@ impl Forecaster {
                 (outline.min_probability, outline.precision) =
                     (options.min_probability, options.precision);
             }
-            (outline.horizon.is_none() || options.method != Method::Paper)
+            (outline.horizon.is_none() || options.method != ForecastMethod::Paper)
                 .then(|| Model::new(outline, options.method, options.report_all))
         });
         let is_producer = |rule: &Rule| rule.role == PredictionRole::Producer;
@@ -107,10 +107,10 @@ impl Forecaster {
     /// Brings the models' timers, and the rules that read predictions, up to the engine's time.
     fn catch_up(&mut self, engine: &Engine, sink: Sink) {
         let Some(now) = engine.now() else { return };
-        self.tick(now, sink);
+        self.fire_timers(now, sink);
         let Some(cascade) = &mut self.cascade else { return };
         let emit = &mut |derived: CascadeOutput| match derived {
-            CascadeOutput::Result(output) => sink(Report::Result(output)),
+            CascadeOutput::Result(output) => sink(ForecasterOutput::Result(output)),
             CascadeOutput::Notice(rule, notice) if notice.predicted || self.report_all => {
                 sink(report(rule, notice))
             }
@@ -126,13 +126,13 @@ impl Forecaster {
             let event = CascadeInput::of_event(row.rule, row.time, row.values.to_vec());
             return cascade.extend([event]);
         }
-        let Some((rule, progress)) = Observation::of(output) else {
+        let Some((rule, progress)) = ProgressReport::of(output) else {
             if let Output::Match(row) | Output::Retraction(row) = output {
-                self.tick(row.time, sink);
+                self.fire_timers(row.time, sink);
             }
-            return sink(Report::Result(output));
+            return sink(ForecasterOutput::Result(output));
         };
-        self.tick(progress.time, sink);
+        self.fire_timers(progress.time, sink);
         let Some(model) = &mut self.models[rule] else { return };
         let mut cascade = self.cascade.as_mut().filter(|_| self.has_readers[rule]);
         model.handle(&progress, &mut |notice| {
@@ -141,17 +141,17 @@ impl Forecaster {
             }
             sink(report(rule, notice));
         });
-        cascade.iter_mut().for_each(|it| it.extend(CascadeInput::of_observation(rule, &progress)));
+        cascade.iter_mut().for_each(|it| it.extend(CascadeInput::of_progress(rule, &progress)));
         self.next_due = self.next_due.into_iter().chain(model.next_due()).min();
     }
 
     /// Fires the models' timers that were due before `now`, in time order.
-    fn tick(&mut self, now: Timestamp, sink: Sink) {
+    fn fire_timers(&mut self, now: Timestamp, sink: Sink) {
         while let Some(due) = self.next_due.filter(|due| *due < now) {
             let just_after = due + portent_event::Period::from_millis(1);
             for (rule, model) in self.models.iter_mut().enumerate() {
                 let Some(model) = model else { continue };
-                model.tick(just_after, &mut |notice| {
+                model.fire_timers(just_after, &mut |notice| {
                     if let Some(cascade) = self.cascade.as_mut().filter(|_| self.has_readers[rule])
                     {
                         cascade.extend(CascadeInput::of_notice(rule, notice, true));

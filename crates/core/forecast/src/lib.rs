@@ -23,7 +23,7 @@ mod trend;
 mod waits;
 
 pub use encoding::UnreadableModel;
-pub use forecaster::{Forecaster, Options, Report};
+pub use forecaster::{Forecaster, ForecasterOutput, Options};
 pub use graph::Edge;
-pub use model::{AttemptUpdate, Estimate, Method, Reason};
+pub use model::{AttemptUpdate, Estimate, ForecastMethod, Reason};
 pub use scorecard::{CalibrationBin, Scorecard};

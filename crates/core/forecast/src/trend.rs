@@ -184,7 +184,7 @@ impl Trends {
     pub(crate) fn firing_score(&self, horizon: &ForecastHorizon, line: usize) -> f64 {
         let weakest =
             |way: &u32| self.of_way(*way).map(|m| m.firing_score(line)).fold(MAX_SCORE, f64::min);
-        horizon.ways.iter().map(weakest).fold(-MAX_SCORE, f64::max)
+        horizon.alternatives.iter().map(weakest).fold(-MAX_SCORE, f64::max)
     }
 
     /// The inputs for the learner. For each comparison: the latest margin, the quick line's slope
@@ -206,7 +206,7 @@ impl Trends {
             })
         };
         let (time, std_error) =
-            horizon.ways.iter().filter_map(slowest).min_by(|a, b| a.0.total_cmp(&b.0))?;
+            horizon.alternatives.iter().filter_map(slowest).min_by(|a, b| a.0.total_cmp(&b.0))?;
         // The 10% and 90% quantiles of a normal distribution are 1.28 standard errors from its
         // mean. The rule fires on the first reading after the line crosses zero, so up to one `gap`
         // is added.

@@ -3,10 +3,10 @@
 use portent_event::{Batch, Readings, Schemas};
 
 use crate::error::{BadLine, Problem, ReadError};
-use crate::file::decoder::Decoder;
+use crate::file::decoder::RowDecoder;
 use crate::file::event_builder::EventBuilder;
 use crate::file::input::ByteInput;
-use crate::file::pipeline::Pipeline;
+use crate::file::pipeline::FilePipeline;
 use crate::file::reading_builder::ReadingBuilder;
 use crate::mapping::sources::Mapping;
 use crate::message::decoder::PayloadDecoder;
@@ -19,13 +19,13 @@ use crate::schema::stats::InputStats;
 /// Reads a file of events into batches. See the [crate's example](crate).
 ///
 /// The records do not depend on how the input's bytes are divided among reads.
-pub struct EventReader(Pipeline<Decoder<EventBuilder>>);
+pub struct EventReader(FilePipeline<RowDecoder<EventBuilder>>);
 
 impl EventReader {
     /// Prepares to read events of these types.
     pub fn new(input: impl Into<ByteInput>, schemas: &Schemas, options: &ReadOptions) -> Self {
         let builder = EventBuilder::new(ColumnResolver::new(schemas, options), options);
-        Self(Pipeline::new(input.into(), Decoder::new(builder), options))
+        Self(FilePipeline::new(input.into(), RowDecoder::new(builder), options))
     }
 
     /// Replaces the contents of `batch` and `bad_lines` with the next part of the input.
@@ -66,16 +66,16 @@ pub struct ReadingReader(ReadingPipeline);
 
 enum ReadingPipeline {
     /// Reads a file without a mapping: each column is a field.
-    Flat(Box<Pipeline<Decoder<ReadingBuilder>>>),
+    Flat(Box<FilePipeline<RowDecoder<ReadingBuilder>>>),
     /// Reads a file of messages through a mapping.
-    Mapped(Box<Pipeline<MappedFile>>),
+    Mapped(Box<FilePipeline<MappedFile>>),
 }
 
 impl ReadingReader {
     /// Prepares to read a file without a mapping.
     pub fn new(input: impl Into<ByteInput>, options: &ReadOptions) -> Self {
         let builder = ReadingBuilder::new(options);
-        let pipeline = Pipeline::new(input.into(), Decoder::new(builder), options);
+        let pipeline = FilePipeline::new(input.into(), RowDecoder::new(builder), options);
         Self(ReadingPipeline::Flat(pipeline.into()))
     }
 
@@ -90,9 +90,9 @@ impl ReadingReader {
         let decoder = PayloadDecoder::new(&PayloadOptions {
             requires_time: true,
             mapping: mapping.clone(),
-            reading: options.clone(),
+            read_options: options.clone(),
         });
-        let pipeline = Pipeline::new(input.into(), MappedFile::new(decoder, name), options);
+        let pipeline = FilePipeline::new(input.into(), MappedFile::new(decoder, name), options);
         Self(ReadingPipeline::Mapped(pipeline.into()))
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use portent_alarm::{Clearance, KeyPattern, Observation, Policy, Signal, Verdict};
+use portent_alarm::{Clearance, KeyPattern, Policy, ScopedVerdict, Signal, Verdict};
 use portent_event::{Period, Value};
 
 use crate::expr::Expr;
@@ -12,7 +12,7 @@ use crate::rule::{Placement, Rule};
 
 /// What a rule's matches mean for its own alarms, and for those of the rules that it clears.
 #[derive(Clone, Debug, Default)]
-pub struct Alarm {
+pub struct AlarmSpec {
     /// The alarm's level. `None` if the rule only clears other rules' alarms.
     pub level: Option<AlarmPart>,
     /// The sensor that the alarm is about.
@@ -43,7 +43,7 @@ pub struct Criterion {
     /// verdict.
     pub selectors: Vec<Expr>,
     /// The comparisons that make up the condition.
-    pub limits: Vec<Expr>,
+    pub comparisons: Vec<Expr>,
     /// The threshold of `@alarm`, with the expression of the column that it limits.
     pub threshold: Option<(Expr, Threshold)>,
     /// Whether this test can start the alarm's condition. If not, it can only end it.
@@ -116,7 +116,7 @@ fn text(value: &Value) -> String {
     value.as_str().map(str::to_owned).or_else(|| java_text(value)).unwrap_or_default()
 }
 
-impl Alarm {
+impl AlarmSpec {
     /// The highest alarm level. The lowest is 0.
     pub const MAX_LEVEL: i64 = 6;
 
@@ -132,24 +132,20 @@ impl Alarm {
 
     /// Pairs a criterion's verdict with the alarms that it applies to. `row` has the values of
     /// [`Criterion::columns`], and `series` identifies the values of [`Criterion::series`].
-    pub fn observation(
+    pub fn scoped_verdict(
         &self,
         criterion: &Criterion,
         row: &[Value],
         verdict: Verdict,
         series: u64,
-    ) -> Observation {
-        let scope = self.observation_scope(row, |column| criterion.columns[column].is_some());
-        Observation { verdict, series, retention: criterion.retention, ..scope }
+    ) -> ScopedVerdict {
+        let scope = self.verdict_scope(row, |column| criterion.columns[column].is_some());
+        ScopedVerdict { verdict, series, retention: criterion.retention, ..scope }
     }
 
     /// Builds a scope whose verdict is unknown. It covers the alarms whose key, sensor and quantity
     /// equal those in `row`. Columns that fail `is_known` match any alarm.
-    pub fn observation_scope(
-        &self,
-        row: &[Value],
-        is_known: impl Fn(usize) -> bool,
-    ) -> Observation {
+    pub fn verdict_scope(&self, row: &[Value], is_known: impl Fn(usize) -> bool) -> ScopedVerdict {
         let part = |part: &AlarmPart| match part {
             AlarmPart::Column(column) if !is_known(*column) => None,
             _ => Some(text(part.value_in(row))),
@@ -161,7 +157,7 @@ impl Alarm {
         };
         let (sensor, quantity) = (part(&self.sensor), part(&self.quantity));
         let verdict = Verdict::Unknown;
-        Observation { verdict, key, sensor, quantity, series: 0, retention: Period::default() }
+        ScopedVerdict { verdict, key, sensor, quantity, series: 0, retention: Period::default() }
     }
 
     /// Whether rows that differ in this column belong to different alarms.
@@ -257,12 +253,12 @@ impl Program {
 impl Rule {
     /// Whether the rule's matches raise alarms.
     pub fn raises_alarms(&self) -> bool {
-        self.reports && self.alarm.as_ref().is_some_and(|alarm| alarm.level.is_some())
+        self.is_reported && self.alarm.as_ref().is_some_and(|alarm| alarm.level.is_some())
     }
 
     /// Whether the rule's own results can end its alarms, rather than only another rule's match.
     pub fn ends_own_alarms(&self) -> bool {
-        let waits = |alarm: &Alarm| alarm.cleared_by.is_some() && alarm.threshold.is_none();
+        let waits = |alarm: &AlarmSpec| alarm.cleared_by.is_some() && alarm.threshold.is_none();
         self.raises_alarms() && !self.alarm.as_ref().is_some_and(waits)
     }
 
@@ -276,7 +272,7 @@ impl Rule {
         !self.stores.is_empty() || self.derived_types().next().is_some()
     }
 
-    /// The [`Alarm::criteria`], or none if the rule has no alarm.
+    /// The [`AlarmSpec::criteria`], or none if the rule has no alarm.
     pub fn criteria(&self) -> &[Criterion] {
         self.alarm.as_ref().map_or(&[], |alarm| &alarm.criteria)
     }

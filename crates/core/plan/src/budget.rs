@@ -15,7 +15,7 @@ pub struct Budget {
     /// The rule is suspended if the engine's estimate of its state exceeds this.
     pub state_bytes: usize,
     /// The rule is suspended if it keeps taking more work steps than this for each event.
-    pub steps: u64,
+    pub work_steps: u64,
     /// In the services, the rule is suspended if its results for one message exceed this size.
     pub output_bytes: usize,
 }
@@ -27,7 +27,7 @@ impl Default for Budget {
             keys: 1_000_000,
             attempts: 1_000_000,
             state_bytes: 2 << 30,
-            steps: 10_000,
+            work_steps: 10_000,
             output_bytes: 128 << 20,
         }
     }

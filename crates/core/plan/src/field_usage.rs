@@ -52,7 +52,7 @@ impl Rule {
     /// The name of the statement that the rule was planned for. For a rule that the compiler added,
     /// named `statement#n`, that is the part before the `#`.
     pub fn statement_name(&self) -> &str {
-        let owner = self.name.rsplit_once('#').filter(|_| !self.reports);
+        let owner = self.name.rsplit_once('#').filter(|_| !self.is_reported);
         owner.map_or(&self.name, |(owner, _)| owner)
     }
 
@@ -72,7 +72,7 @@ impl Rule {
                 exprs.extend(windowing.windows.batch().and_then(|batch| batch.clock.as_ref()));
                 exprs.extend(&windowing.windows.group_by);
                 exprs.extend(windowing.accumulators.iter().flat_map(AccumulatorSpec::exprs));
-                exprs.extend(self.output.results());
+                exprs.extend(self.output.result_exprs());
             }
             MatchSpec::Pattern(pattern) => {
                 let atom = &pattern.atoms[input_number];

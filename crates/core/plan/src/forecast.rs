@@ -51,7 +51,7 @@ pub struct Cascade {
     pub readers: Vec<Rule>,
     /// Copies of the rules whose forecasts let a predicted event take a step. Each copy has an
     /// extra column for each such step, with the prediction's id.
-    pub shadows: Vec<Rule>,
+    pub speculative: Vec<Rule>,
     /// For each event type that a forecast rule derives, the event type that its predictions have.
     pub predicted_types: BTreeMap<EventType, EventType>,
 }
@@ -100,7 +100,7 @@ pub struct ForecastHorizon {
     pub comparisons: Vec<String>,
     /// The rule's condition as an `or` of `and`s. Each entry is one `and`, as a bit set with bit
     /// `i` for `comparisons[i]`.
-    pub ways: Vec<u32>,
+    pub alternatives: Vec<u32>,
 }
 
 /// How the engine measures how close a rule without steps is to matching.
@@ -140,7 +140,7 @@ impl Program {
 impl Rule {
     /// How the rule is forecast. `None` if it cannot be, or if its rows are not reported.
     pub fn forecast(&self) -> Option<&ForecastSpec> {
-        self.forecast_spec.as_ref().filter(|_| self.reports)
+        self.forecast_spec.as_ref().filter(|_| self.is_reported)
     }
 
     /// The comparisons of the rule's filter that are measured for its forecast, if any.

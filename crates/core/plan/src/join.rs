@@ -92,12 +92,12 @@ pub struct MergeBranch {
     /// The extra condition in `when matched and condition`.
     pub condition: Option<Expr>,
     /// The actions in order, each with its `where`.
-    pub actions: Vec<(Action, Option<Expr>)>,
+    pub actions: Vec<(MergeAction, Option<Expr>)>,
 }
 
 /// The action in one `then` clause of an `on … merge` statement.
 #[derive(Clone, Debug)]
-pub enum Action {
+pub enum MergeAction {
     /// Deletes the row that was found.
     Delete,
     /// Updates the row that was found. Each assignment has the stored field's slot, that field's
@@ -121,7 +121,7 @@ impl Join {
     pub(super) fn derived_types(&self) -> impl Iterator<Item = EventType> {
         let branches = if let Some(Effect::Modify(all)) = &self.effect { &all[..] } else { &[] };
         branches.iter().flat_map(|branch| &branch.actions).filter_map(|(action, _)| match action {
-            Action::Insert(Some(InsertTarget { ty, store: None }), _) => Some(*ty),
+            MergeAction::Insert(Some(InsertTarget { ty, store: None }), _) => Some(*ty),
             _ => None,
         })
     }

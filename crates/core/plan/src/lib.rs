@@ -56,7 +56,7 @@ mod variable;
 mod window;
 
 pub use absence::AbsenceKind;
-pub use alarm::{Alarm, AlarmKey, AlarmPart, Clearing, Criterion, EvaluatedOn, Threshold};
+pub use alarm::{AlarmKey, AlarmPart, AlarmSpec, Clearing, Criterion, EvaluatedOn, Threshold};
 pub use budget::Budget;
 pub use expr::aggregate::{
     AccumulatorKind, AccumulatorSpec, AggregateFunction, MAX_ACCUMULATORS, RemovalOrder,
@@ -73,13 +73,13 @@ pub use forecast::{
     RuleOutline, ThresholdForecast,
 };
 pub use group::{RuleGroup, Site};
-pub use join::{Action, Effect, Join, MergeBranch, OuterLink, Probe, Side};
+pub use join::{Effect, Join, MergeAction, MergeBranch, OuterLink, Probe, Side};
 pub use output::{OutputClause, OutputInterval, OutputMode, OutputRate, StreamSelector};
 pub use pattern::{
     Atom, Binding, Distinct, ListBinding, MAX_STEPS, Node, Pattern, Step, StepSet, Steps,
 };
 pub use program::Program;
-pub use recognize::{AfterMatchSkip, Automaton, Capture, Position, Recognize};
+pub use recognize::{AfterMatchSkip, Automaton, AutomatonPosition, Capture, Recognize};
 pub use rule::{Input, Insert, MatchSpec, OutputSpec, Placement, Rule, WindowSpec};
 pub use source_text::{Clause, ConditionText, SourceText, StepText};
 pub use store::{ContextSpec, InsertTarget, Store, StoreDeps, StoreKind, Write};

@@ -34,7 +34,7 @@ impl Program {
 
     /// The numbers of the rules whose rows are reported as results, rather than only fed to rules.
     pub fn reporting_rules(&self) -> impl Iterator<Item = usize> {
-        (0..self.rules.len()).filter(|&rule| self.rules[rule].reports)
+        (0..self.rules.len()).filter(|&rule| self.rules[rule].is_reported)
     }
 
     /// A rule's `@name`. An unnamed rule is called `into:T` if it only derives events of type `T`,

@@ -47,14 +47,14 @@ pub struct Recognize {
 #[derive(Clone, Debug, Default)]
 pub struct Automaton {
     /// The states, in written order.
-    pub positions: Vec<Position>,
+    pub positions: Vec<AutomatonPosition>,
     /// The positions at which a match may begin, in order of preference.
     pub starts: Vec<usize>,
 }
 
 /// A state of the automaton: one occurrence of a variable, which takes one row.
 #[derive(Clone, Debug)]
-pub struct Position {
+pub struct AutomatonPosition {
     /// The variable whose condition the row must meet.
     pub variable: usize,
     /// The positions that may take the next row, in order of preference.

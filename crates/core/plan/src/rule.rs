@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use portent_event::{EventType, Field};
 
-use crate::alarm::Alarm;
+use crate::alarm::AlarmSpec;
 use crate::budget::Budget;
 use crate::expr::aggregate::{AccumulatorSpec, RemovalOrder};
 use crate::expr::{Expr, Op};
@@ -23,7 +23,7 @@ pub struct Rule {
     /// The rule's unique name. See [`Program::rule_name`](crate::Program::rule_name).
     pub name: String,
     /// Whether the rule's rows are reported as results. If not, they only feed other rules.
-    pub reports: bool,
+    pub is_reported: bool,
     /// Whether the rule produces or consumes predictions that pass between rules.
     pub role: PredictionRole,
     /// Whether the rule is stateless, has a state for each key, or has one for all events.
@@ -40,7 +40,7 @@ pub struct Rule {
     /// How to forecast the rule, if its form allows that. See [`Self::forecast`].
     pub forecast_spec: Option<ForecastSpec>,
     /// How the rule's matches raise or clear alarms, if they do.
-    pub alarm: Option<Alarm>,
+    pub alarm: Option<AlarmSpec>,
     /// The conditions as they were written, for evidence and explanations.
     pub text: SourceText,
     /// The rule's resource limits.
@@ -172,7 +172,7 @@ impl OutputSpec {
     }
 
     /// The expressions of the select list, `having` and `order by`.
-    pub fn results(&self) -> impl Iterator<Item = &Expr> {
+    pub fn result_exprs(&self) -> impl Iterator<Item = &Expr> {
         let order = self.clause.iter().flat_map(|clause| &clause.order);
         self.values.iter().chain(&self.having).chain(order.map(|key| &key.value))
     }

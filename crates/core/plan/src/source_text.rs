@@ -29,7 +29,7 @@ pub struct SourceText {
 #[derive(Clone, Debug)]
 pub struct StepText {
     /// The event type, after the tag if there is one: `a=Door`.
-    pub label: String,
+    pub name: String,
     /// The step's `name` followed by its filter: `a=Door(open)`.
     pub text: String,
     /// The conditions of the filter, all of which must hold.

@@ -36,10 +36,10 @@ impl Program {
         for ty in types {
             let Schema { name, fields, .. } = &self.schemas[ty];
             let rule = Rule::pass_through(&format!("tap:{name}"), ty, fields, Vec::new());
-            upstream.push(Rule { reports: true, ..rule });
+            upstream.push(Rule { is_reported: true, ..rule });
         }
 
-        let mut copy = Rule { reports: false, ..rule.clone() };
+        let mut copy = Rule { is_reported: false, ..rule.clone() };
         copy.output.insert = None;
         copy.keep_all_fields(self);
         let filter = copy.windowing.filter.is_some().then(|| copy.where_as_having());

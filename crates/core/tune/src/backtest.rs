@@ -8,11 +8,11 @@ use std::sync::atomic::Ordering;
 use portent_event::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Error, date, quote_names};
+use crate::error::{Error, format_utc, quote_names};
 use crate::labels::History;
 use crate::rules::RuleSet;
 use crate::target::{Scoring, Target};
-use crate::timeline::{Alarm, DAY_MS, LabelledSpans, Sample, TimeIndex, Timeline};
+use crate::timeline::{DAY_MS, LabelledSpans, Sample, ScoredAlarm, TimeIndex, Timeline};
 
 /// The scores of some rules' matches against the labels of one recorded history.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -135,13 +135,15 @@ impl Delay {
 }
 
 impl Backtest {
-    pub(crate) fn new(target: &Target, timeline: &Timeline, alarms: &[Alarm]) -> Self {
+    pub(crate) fn new(target: &Target, timeline: &Timeline, alarms: &[ScoredAlarm]) -> Self {
         let spans = LabelledSpans::new(&timeline.labels);
         let mut alarms = alarms.to_vec();
         alarms.sort_by_key(|alarm| (alarm.sample, alarm.time_ms));
 
-        let moment =
-            |&alarm: &Alarm| Sample { time_ms: alarm.time_ms, entity: timeline.entity_of(alarm) };
+        let moment = |&alarm: &ScoredAlarm| Sample {
+            time_ms: alarm.time_ms,
+            entity: timeline.entity_of(alarm),
+        };
         let (found, misses) = found_and_missed(timeline, TimeIndex::new(alarms.iter().map(moment)));
         let false_alarms = false_runs(timeline, &spans, &alarms);
 
@@ -159,7 +161,8 @@ impl Backtest {
         let whole = timeline.extent_ms(0..timeline.samples.len());
         let covered = timeline.covered_ms(0..timeline.samples.len());
         let ends = [(whole.0, covered.0), (whole.1, covered.1)];
-        for lone in ends.into_iter().filter(|(a, b)| a != b).map(|(lone_ms, _)| date(lone_ms)) {
+        for lone in ends.into_iter().filter(|(a, b)| a != b).map(|(lone_ms, _)| format_utc(lone_ms))
+        {
             let warning =
                 format!("the event at {lone} UTC is far from all others, so rates leave it out");
             warnings.push(warning);
@@ -185,7 +188,7 @@ impl Backtest {
 }
 
 /// Computes [`Backtest::sample`]. `alarms` must be sorted by sample.
-fn sample_score(timeline: &Timeline, spans: &LabelledSpans, alarms: &[Alarm]) -> Score {
+fn sample_score(timeline: &Timeline, spans: &LabelledSpans, alarms: &[ScoredAlarm]) -> Score {
     let is_labelled = |sample: &&Sample| spans.span_at(sample.entity, sample.time_ms).is_some();
     let by_sample = alarms.chunk_by(|a, b| a.sample == b.sample);
     let alarmed = by_sample.map(|same| &timeline.samples[same[0].sample as usize]);
@@ -209,8 +212,12 @@ pub(crate) fn found_and_missed(
 
 /// The runs of alarms that touch no label. A run is the alarms on consecutive samples of one
 /// entity.
-fn false_runs(timeline: &Timeline, spans: &LabelledSpans, alarms: &[Alarm]) -> Vec<ScoredEpisode> {
-    let entity = |alarm: &Alarm| timeline.entity_of(*alarm);
+fn false_runs(
+    timeline: &Timeline,
+    spans: &LabelledSpans,
+    alarms: &[ScoredAlarm],
+) -> Vec<ScoredEpisode> {
+    let entity = |alarm: &ScoredAlarm| timeline.entity_of(*alarm);
     let runs = alarms.chunk_by(|a, b| b.sample - a.sample <= 1 && entity(a) == entity(b));
     let mut episodes: Vec<ScoredEpisode> = runs
         .filter(|run| run.iter().all(|alarm| spans.span_at(entity(alarm), alarm.time_ms).is_none()))

@@ -111,7 +111,7 @@ fn notifications(timeline: &Timeline, target: &Target, program: &Program) -> Vec
     for (record, sample) in timeline.records() {
         let entity = |row: Row| {
             let near = sample.filter(|_| row.time >= record.time).unwrap_or(latest);
-            let source = timeline.entities.source_in(&program.rules()[row.rule]);
+            let source = timeline.entities.location_in(&program.rules()[row.rule]);
             timeline.entities.of_row(&row, source, timeline.samples[near as usize].entity)
         };
         alarms.begin_record(record, &mut engine);

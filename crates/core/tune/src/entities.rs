@@ -25,7 +25,7 @@ pub(crate) struct Entities {
 
 /// Where to find the entity that a rule's result row is about: in a column, or in the rule's key.
 #[derive(Clone, Copy)]
-pub(crate) enum EntitySource {
+pub(crate) enum EntityLocation {
     /// In the output column with this number.
     Column(usize),
     /// In the part of the rule's key at this position.
@@ -71,8 +71,8 @@ impl Entities {
     }
 
     /// Where to find the entity in this rule's result rows.
-    pub(crate) fn source_in(&self, rule: &Rule) -> EntitySource {
-        let Some(field) = &self.field else { return EntitySource::Unnamed };
+    pub(crate) fn location_in(&self, rule: &Rule) -> EntityLocation {
+        let Some(field) = &self.field else { return EntityLocation::Unnamed };
         let columns = &rule.output.columns;
         let key = match &rule.placement {
             Placement::PerKey(fields) => fields.iter().position(|key| key == field),
@@ -80,18 +80,18 @@ impl Entities {
         };
         // Ignore the step's prefix in a pattern's column name, such as the `a.` of `a.vehicle`.
         let column = || columns.iter().position(|c| c.name.rsplit('.').next() == Some(field));
-        let in_key = key.map(EntitySource::Key);
-        in_key.or_else(|| column().map(EntitySource::Column)).unwrap_or(EntitySource::Unnamed)
+        let in_key = key.map(EntityLocation::Key);
+        in_key.or_else(|| column().map(EntityLocation::Column)).unwrap_or(EntityLocation::Unnamed)
     }
 
     /// The number of the entity that a row names. The entity `likely` is checked first, to save a
     /// lookup, and is returned if the row names no known entity.
     #[inline]
-    pub(crate) fn of_row(&self, row: &Row, source: EntitySource, likely: u32) -> u32 {
+    pub(crate) fn of_row(&self, row: &Row, source: EntityLocation, likely: u32) -> u32 {
         let key = match source {
-            EntitySource::Column(column) => &row.values[column],
-            EntitySource::Key(part) => &row.key[part],
-            EntitySource::Unnamed => return likely,
+            EntityLocation::Column(column) => &row.values[column],
+            EntityLocation::Key(part) => &row.key[part],
+            EntityLocation::Unnamed => return likely,
         };
         if self.keys[likely as usize] == *key {
             return likely;
@@ -125,7 +125,7 @@ pub(crate) fn key_field(
     }
     if named.is_empty() {
         return Ok(target.program.rules().iter().find_map(|rule| match &rule.placement {
-            Placement::PerKey(fields) if rule.reports => fields.first().cloned(),
+            Placement::PerKey(fields) if rule.is_reported => fields.first().cloned(),
             _ => None,
         }));
     }

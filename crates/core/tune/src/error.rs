@@ -51,7 +51,7 @@ pub(crate) fn quote_names(names: impl IntoIterator<Item = impl AsRef<str>>) -> S
 }
 
 /// Formats a time as a UTC date and time, or as bare milliseconds if it is out of range for that.
-pub(crate) fn date(epoch_ms: i64) -> String {
+pub(crate) fn format_utc(epoch_ms: i64) -> String {
     jiff::Timestamp::from_millisecond(epoch_ms)
         .map_or_else(|_| epoch_ms.to_string(), |time| time.strftime("%F %T").to_string())
 }

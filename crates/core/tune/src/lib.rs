@@ -69,4 +69,4 @@ pub use parameters::{Parameters, Setting};
 pub use rules::RuleSet;
 pub use target::Scoring;
 pub use tuning::{HoldOut, Progress, Tuning, tune};
-pub use verdict::Verdict;
+pub use verdict::TuningVerdict;

@@ -11,7 +11,7 @@ use hashbrown::HashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
-use crate::timeline::{Alarm, DAY_MS, LabelledSpans, Timeline};
+use crate::timeline::{DAY_MS, LabelledSpans, ScoredAlarm, Timeline};
 
 /// The measure that tuning maximises, such as F1. Every objective is 1 for a perfect rule.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -208,7 +208,7 @@ impl Bins {
 
     /// The bin that an alarm falls into.
     #[inline]
-    pub(crate) fn bin_of(&self, timeline: &Timeline, alarm: Alarm) -> u32 {
+    pub(crate) fn bin_of(&self, timeline: &Timeline, alarm: ScoredAlarm) -> u32 {
         let at = alarm.sample as usize;
         match &self.between {
             Some((spans, slots)) if alarm.time_ms != timeline.samples[at].time_ms => spans
@@ -219,13 +219,13 @@ impl Bins {
     }
 
     /// Returns a counter for these bins, with no alarms yet.
-    pub(crate) fn counts(&self) -> BinCounts<'_> {
+    pub(crate) fn new_counts(&self) -> BinCounts<'_> {
         BinCounts { bins: self, alarms: vec![0; self.count as usize], hits: 0, alarmed: 0 }
     }
 
     /// The objective's value for these alarms.
-    pub(crate) fn score(&self, timeline: &Timeline, alarms: &[Alarm]) -> f64 {
-        let mut counts = self.counts();
+    pub(crate) fn score(&self, timeline: &Timeline, alarms: &[ScoredAlarm]) -> f64 {
+        let mut counts = self.new_counts();
         alarms.iter().for_each(|&alarm| counts.add(self.bin_of(timeline, alarm)));
         counts.score()
     }

@@ -14,7 +14,7 @@ use hashbrown::HashMap;
 use crate::objective::Bins;
 use crate::parameters::Parameters;
 use crate::space::Space;
-use crate::sweep::{InputTable, Probe, Segment, sweepable};
+use crate::sweep::{ScoredSegment, SweepProgram, SweepTable, sweepable};
 use crate::target::Target;
 use crate::timeline::Timeline;
 
@@ -27,7 +27,7 @@ const MIN_CACHED_TABLES: usize = 2;
 const MAX_CACHED_TABLES: usize = 64;
 
 /// All that is needed to score points on one history.
-pub(crate) struct Problem<'a> {
+pub(crate) struct TuningProblem<'a> {
     /// The rules that are scored.
     pub(crate) target: &'a Target<'a>,
     /// The variables to tune, and their ranges.
@@ -39,7 +39,7 @@ pub(crate) struct Problem<'a> {
     /// The names of the variables that can be swept (scored at all their values at once).
     pub(crate) swept_names: Vec<String>,
     /// The indexes, within a point, of the dimensions of the swept variables.
-    pub(crate) swept: Vec<usize>,
+    pub(crate) swept_dimensions: Vec<usize>,
     cache: Mutex<Cache>,
 }
 
@@ -56,9 +56,9 @@ struct Cache {
 }
 
 /// A table that one thread builds while the others wait for it. `None` if it cannot be built.
-type SharedTable = Arc<OnceLock<Option<InputTable>>>;
+type SharedTable = Arc<OnceLock<Option<SweepTable>>>;
 
-impl<'a> Problem<'a> {
+impl<'a> TuningProblem<'a> {
     pub(crate) fn new(
         target: &'a Target,
         space: &'a Space,
@@ -68,7 +68,15 @@ impl<'a> Problem<'a> {
         let swept_names = sweepable(target, space, &timeline.entities);
         let variables = space.variables.iter().filter(|v| swept_names.contains(&v.name));
         let swept = variables.flat_map(|variable| variable.dimensions.clone()).collect();
-        Self { target, space, timeline, bins, swept_names, swept, cache: Mutex::default() }
+        Self {
+            target,
+            space,
+            timeline,
+            bins,
+            swept_names,
+            swept_dimensions: swept,
+            cache: Mutex::default(),
+        }
     }
 
     /// Runs the engine with these values, and scores its alarms. Other variables keep their values.
@@ -85,7 +93,7 @@ impl<'a> Problem<'a> {
 
     /// The score over the whole range of one swept dimension, with the others fixed at `point`.
     /// `None` if the point is invalid.
-    pub(crate) fn sweep(&self, point: &[f64], dimension: usize) -> Option<Vec<Segment>> {
+    pub(crate) fn sweep(&self, point: &[f64], dimension: usize) -> Option<Vec<ScoredSegment>> {
         let range = self.space.dimensions[dimension];
         self.with_table(point, |table| table.sweep(point, range, &self.bins))
     }
@@ -100,17 +108,18 @@ impl<'a> Problem<'a> {
 
     /// Calls `read` with the table for this point, which is built unless it is cached. `None` if
     /// nothing can be swept, or the point is invalid.
-    fn with_table<T>(&self, point: &[f64], read: impl FnOnce(&InputTable) -> T) -> Option<T> {
-        if self.swept.is_empty() {
+    fn with_table<T>(&self, point: &[f64], read: impl FnOnce(&SweepTable) -> T) -> Option<T> {
+        if self.swept_dimensions.is_empty() {
             return None;
         }
         let lock = || self.cache.lock().unwrap_or_else(PoisonError::into_inner);
-        let others = (0..point.len()).filter(|dimension| !self.swept.contains(dimension));
+        let others =
+            (0..point.len()).filter(|dimension| !self.swept_dimensions.contains(dimension));
         let shared = lock().entry(others.map(|dimension| point[dimension].to_bits()).collect());
         let table = shared.get_or_init(|| {
             let program = self.target.compile(&self.space.parameters(point), &self.swept_names);
-            let probe = Probe::new(program.ok()?, self.space, &self.timeline.entities)?;
-            let table = InputTable::new(probe, self.timeline, &self.bins);
+            let probe = SweepProgram::new(program.ok()?, self.space, &self.timeline.entities)?;
+            let table = SweepTable::new(probe, self.timeline, &self.bins);
             let mut cache = lock();
             cache.largest_bytes = cache.largest_bytes.max(table.size_in_bytes());
             Some(table)

@@ -7,10 +7,10 @@
 
 use fastrand::Rng;
 
-use crate::problem::Problem;
+use crate::problem::TuningProblem;
 use crate::search::{Trial, sweep_to_best};
-use crate::shape::Shape;
-use crate::sweep::Segment;
+use crate::shape::MeanShape;
+use crate::sweep::ScoredSegment;
 
 /// The fraction of the score that pruning may sacrifice for a simpler rule.
 const PRUNING_SLACK: f64 = 0.005;
@@ -19,7 +19,7 @@ const BISECTIONS: usize = 6;
 
 /// Returns the recommended point: `best` after pruning, with each value centred in its plateau.
 /// Arrays of `pattern_distance` first become their mean shapes, unless that scores lower.
-pub(crate) fn recommend(problem: &Problem, shapes: &[Shape], best: &Trial) -> Vec<f64> {
+pub(crate) fn recommend(problem: &TuningProblem, shapes: &[MeanShape], best: &Trial) -> Vec<f64> {
     let mut trial = with_mean_shapes(problem, shapes, best).unwrap_or_else(|| best.clone());
     // Do not prune a rule with a perfect score: switching conditions off could only add mistakes.
     if trial.score < 1.0 {
@@ -28,11 +28,11 @@ pub(crate) fn recommend(problem: &Problem, shapes: &[Shape], best: &Trial) -> Ve
     let Trial { mut point, score } = trial;
     let scalars = problem.space.variables.iter().filter(|variable| !variable.is_array);
     for dimension in scalars.map(|variable| variable.dimensions.start) {
-        if !problem.swept.contains(&dimension) {
+        if !problem.swept_dimensions.contains(&dimension) {
             centre_by_bisection(problem, &mut point, dimension, score);
         }
     }
-    for &dimension in problem.swept.iter().chain(&problem.swept) {
+    for &dimension in problem.swept_dimensions.iter().chain(&problem.swept_dimensions) {
         centre_by_sweep(problem, &mut point, dimension, score);
     }
     point
@@ -40,22 +40,22 @@ pub(crate) fn recommend(problem: &Problem, shapes: &[Shape], best: &Trial) -> Ve
 
 /// The best point, with each `pattern_distance` array replaced by the mean of the labelled windows.
 /// `None` if that changes nothing or scores lower.
-fn with_mean_shapes(problem: &Problem, shapes: &[Shape], best: &Trial) -> Option<Trial> {
+fn with_mean_shapes(problem: &TuningProblem, shapes: &[MeanShape], best: &Trial) -> Option<Trial> {
     let mut point = best.point.clone();
     shapes.iter().for_each(|shape| shape.write_mean_into(&mut point));
     if point == best.point {
         return None;
     }
-    for &dimension in &problem.swept {
+    for &dimension in &problem.swept_dimensions {
         sweep_to_best(problem, &mut point, dimension, &mut Rng::with_seed(0));
     }
     Some(Trial { score: problem.score(&point), point }).filter(|trial| trial.score >= best.score)
 }
 
 /// Switches conditions off, least useful first, by moving their thresholds to an end of the range.
-fn pruned(problem: &Problem, mut trial: Trial) -> Trial {
+fn pruned(problem: &TuningProblem, mut trial: Trial) -> Trial {
     let floor = trial.score - PRUNING_SLACK * trial.score.abs();
-    let mut free = problem.swept.clone();
+    let mut free = problem.swept_dimensions.clone();
     loop {
         let ends = free.iter().flat_map(|&dimension| {
             let range = problem.space.dimensions[dimension];
@@ -77,19 +77,19 @@ fn pruned(problem: &Problem, mut trial: Trial) -> Trial {
 
 /// Moves a threshold to the middle of its plateau, which is found by scoring all the threshold's
 /// values. The score stays at least `floor`.
-fn centre_by_sweep(problem: &Problem, point: &mut [f64], dimension: usize, floor: f64) {
+fn centre_by_sweep(problem: &TuningProblem, point: &mut [f64], dimension: usize, floor: f64) {
     let segments = problem.sweep(point, dimension).unwrap_or_default();
     let here = segments.partition_point(|segment| segment.high < point[dimension]);
     // Use only the segment that contains the current value. A nearby segment with a higher score is
     // a narrow peak, which pruning has rejected on purpose.
     if let Some(plateau) = segments.get(here).filter(|segment| segment.score >= floor) {
-        move_to_middle(problem, point, dimension, Segment { score: floor, ..*plateau });
+        move_to_middle(problem, point, dimension, ScoredSegment { score: floor, ..*plateau });
     }
 }
 
 /// Moves a value to the middle of the interval that scores at least `floor`, whose ends are found
 /// by bisection.
-fn centre_by_bisection(problem: &Problem, point: &mut [f64], dimension: usize, floor: f64) {
+fn centre_by_bisection(problem: &TuningProblem, point: &mut [f64], dimension: usize, floor: f64) {
     let range = problem.space.dimensions[dimension];
     let start = point[dimension];
     let mut tried = point.to_vec();
@@ -111,13 +111,18 @@ fn centre_by_bisection(problem: &Problem, point: &mut [f64], dimension: usize, f
         }
         good
     });
-    move_to_middle(problem, point, dimension, Segment { low, high, score: floor });
+    move_to_middle(problem, point, dimension, ScoredSegment { low, high, score: floor });
 }
 
 /// Moves a value to the middle of a plateau, unless the score there is below `plateau.score`. That
 /// can happen if bisection has skipped over an interval with a lower score.
-fn move_to_middle(problem: &Problem, point: &mut [f64], dimension: usize, plateau: Segment) {
-    let Segment { low, high, score: floor } = plateau;
+fn move_to_middle(
+    problem: &TuningProblem,
+    point: &mut [f64],
+    dimension: usize,
+    plateau: ScoredSegment,
+) {
+    let ScoredSegment { low, high, score: floor } = plateau;
     let middle = problem.space.dimensions[dimension].near(low.midpoint(high), 0.1 * (high - low));
     let before = std::mem::replace(&mut point[dimension], middle);
     if middle != before && problem.score(point) < floor {

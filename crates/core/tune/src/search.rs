@@ -15,8 +15,8 @@ use fastrand::Rng;
 
 use crate::error::Error;
 use crate::options::{Method, TuneOptions};
-use crate::problem::Problem;
-use crate::shape::Shape;
+use crate::problem::TuningProblem;
+use crate::shape::MeanShape;
 use crate::space::Dimension;
 
 /// Sweeping a new point stops if it is this far below the best score after two thresholds.
@@ -29,9 +29,9 @@ pub(crate) struct Trial {
 }
 
 struct HarmonySearch<'p> {
-    problem: &'p Problem<'p>,
+    problem: &'p TuningProblem<'p>,
     /// The mean labelled window of each `pattern_distance` array, used for the first points.
-    shapes: &'p [Shape],
+    shapes: &'p [MeanShape],
     /// Whether to run the textbook Harmony Search algorithm, without sweeps or other refinements.
     is_textbook: bool,
     /// The best trials so far, best first.
@@ -45,13 +45,13 @@ struct HarmonySearch<'p> {
 /// Runs the search, and returns every trial in order. `on_progress` is given the number of trials
 /// so far and the best score.
 pub(crate) fn search(
-    problem: &Problem,
-    shapes: &[Shape],
+    problem: &TuningProblem,
+    shapes: &[MeanShape],
     options: &TuneOptions,
     on_progress: &mut dyn FnMut(usize, f64) -> ControlFlow<()>,
 ) -> Result<Vec<Trial>, Error> {
     let is_textbook = options.method == Method::Harmony;
-    let memory_size = if is_textbook || problem.swept.is_empty() { 10 } else { 5 };
+    let memory_size = if is_textbook || problem.swept_dimensions.is_empty() { 10 } else { 5 };
     let mut search = HarmonySearch {
         problem,
         shapes,
@@ -137,7 +137,7 @@ impl HarmonySearch<'_> {
     /// the best score so far. Appends a trial to `trials` after each move. Returns `None` if the
     /// point is abandoned.
     fn sweep_all(&self, mut point: Vec<f64>, rng: &mut Rng, trials: &mut Vec<Trial>) -> Option<()> {
-        let mut order = self.problem.swept.clone();
+        let mut order = self.problem.swept_dimensions.clone();
         let best_score = self.memory.first().map_or(f64::INFINITY, |best| best.score);
         for _ in 0..order.len().min(2) {
             rng.shuffle(&mut order);
@@ -189,18 +189,18 @@ impl HarmonySearch<'_> {
         let mut point: Vec<f64> = (0..dimensions.len()).map(|at| self.draw(at, rng)).collect();
         if !self.is_memory_full() {
             self.shapes.iter().for_each(|shape| shape.write_mean_into(&mut point));
-            return self.redraw(point, &self.problem.swept, rng);
+            return self.redraw(point, &self.problem.swept_dimensions, rng);
         }
         let mut member = || rng.usize(..self.memory.len());
         let [base, a, b] =
             [member().min(member()), member(), member()].map(|m| &self.memory[m].point);
         let base = if rng.f64() < self.remaining { base } else { &self.memory[0].point };
-        let searched = dimensions.len() - self.problem.swept.len();
+        let searched = dimensions.len() - self.problem.swept_dimensions.len();
         let mut drawn = Vec::new();
         let (keeps_shapes, follows_memory) = (rng.bool(), rng.bool());
         for (at, range) in dimensions.iter().enumerate() {
             let is_shape = self.shapes.iter().any(|shape| shape.dimensions.contains(&at));
-            let is_swept = self.problem.swept.contains(&at);
+            let is_swept = self.problem.swept_dimensions.contains(&at);
             let fresh = if is_swept { 0.16 } else { 0.24 / searched as f64 };
             if !is_shape && rng.f64() < fresh * self.remaining {
                 drawn.extend(is_swept.then_some(at));
@@ -236,7 +236,9 @@ impl HarmonySearch<'_> {
     /// Whether a dimension is searched on a logarithmic scale, as suits a window's size.
     fn is_log_scale(&self, at: usize) -> bool {
         let range = self.problem.space.dimensions[at];
-        !self.problem.swept.contains(&at) && range.low > 0.0 && range.high >= 8.0 * range.low
+        !self.problem.swept_dimensions.contains(&at)
+            && range.low > 0.0
+            && range.high >= 8.0 * range.low
     }
 
     fn draw(&self, at: usize, rng: &mut Rng) -> f64 {
@@ -271,7 +273,7 @@ impl HarmonySearch<'_> {
 
 /// Moves one threshold to a random value among those that score best, and returns that score.
 pub(crate) fn sweep_to_best(
-    problem: &Problem,
+    problem: &TuningProblem,
     point: &mut [f64],
     dimension: usize,
     rng: &mut Rng,

@@ -10,7 +10,7 @@ use portent_plan::{Comparison, Expr, Op, PATTERN_DISTANCE, normalised};
 
 use crate::error::Error;
 use crate::parameters::{Parameters, Setting};
-use crate::problem::Problem;
+use crate::problem::TuningProblem;
 use crate::sweep::{replace_select_list, sole_rule, take_final_condition};
 
 /// Epsilon (the limit on the distance) is set to the largest distance of any labelled window,
@@ -21,7 +21,7 @@ const EPSILON_FACTOR: f64 = 1.1;
 const EPSILON_FLOOR: f64 = 0.001;
 
 /// The mean of the labelled windows, for one array that a `pattern_distance` compares with.
-pub(crate) struct Shape {
+pub(crate) struct MeanShape {
     /// The positions of the array's items among the numbers that are tuned.
     pub(crate) dimensions: Range<usize>,
     /// The name of the array variable.
@@ -33,16 +33,16 @@ pub(crate) struct Shape {
     epsilon: Option<String>,
 }
 
-impl Shape {
+impl MeanShape {
     /// Learns a shape for each tuned array that `pattern_distance` uses. An array is skipped if no
     /// labelled window has its length.
-    pub(crate) fn learn_all(problem: &Problem) -> Vec<Self> {
+    pub(crate) fn learn_all(problem: &TuningProblem) -> Vec<Self> {
         let arrays = problem.space.variables.iter().filter(|variable| variable.is_array);
         arrays.filter_map(|variable| Self::learn(problem, variable.number)).collect()
     }
 
     /// Learns the shape for the program's variable with the index `number`.
-    fn learn(problem: &Problem, number: usize) -> Option<Self> {
+    fn learn(problem: &TuningProblem, number: usize) -> Option<Self> {
         let (space, timeline) = (problem.space, problem.timeline);
         let variable = space.variable_numbered(number)?;
         let unfolded =
@@ -102,7 +102,10 @@ impl Shape {
 
 /// Computes the variables' values for `Method::PaperShape`: each array is set to its mean window,
 /// and its epsilon is made just large enough for every labelled window to match.
-pub(crate) fn fit_as_in_paper(problem: &Problem, shapes: &[Shape]) -> Result<Parameters, Error> {
+pub(crate) fn fit_as_in_paper(
+    problem: &TuningProblem,
+    shapes: &[MeanShape],
+) -> Result<Parameters, Error> {
     if shapes.is_empty() {
         return Err(Error::NothingToTune(format!(
             "there is no shape to fit: the rule needs `{PATTERN_DISTANCE}` with a `@tune` array, \

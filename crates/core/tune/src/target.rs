@@ -96,8 +96,8 @@ impl<'a> Target<'a> {
 /// Only the named rules still report their matches.
 pub(crate) fn isolate(names: &[String], mut program: Program) -> Program {
     let rules = program.rules_mut();
-    rules.iter_mut().for_each(|rule| rule.reports &= names.contains(&rule.name));
-    let mut needed: Vec<bool> = rules.iter().map(|rule| rule.reports).collect();
+    rules.iter_mut().for_each(|rule| rule.is_reported &= names.contains(&rule.name));
+    let mut needed: Vec<bool> = rules.iter().map(|rule| rule.is_reported).collect();
     let mut pending: Vec<usize> = (0..rules.len()).filter(|&rule| needed[rule]).collect();
     while let Some(reader) = pending.pop() {
         for (number, rule) in rules.iter().enumerate() {
@@ -150,7 +150,7 @@ impl Sampler {
         let inputs = isolated.rules().iter().flat_map(|rule| {
             // In `select * from Log(level = 'error')` the filter is the rule's whole alarm
             // condition. It does not select a sensor, so every `Log` event is a sample.
-            let is_test = rule.reports
+            let is_test = rule.is_reported
                 && matches!(rule.matching, MatchSpec::Stream)
                 && !rule.windowing.has_state()
                 && rule.output.having.is_none()

@@ -9,7 +9,7 @@ use portent_event::{Batch, Record, Value};
 use portent_plan::Program;
 
 use crate::entities::{Entities, key_field};
-use crate::error::{Error, Result, date, quote_names};
+use crate::error::{Error, Result, format_utc, quote_names};
 use crate::labels::{History, Label};
 use crate::target::{Sampler, Target, has_sequence};
 
@@ -55,7 +55,7 @@ pub(crate) struct ResolvedLabel<'a> {
 
 /// A match of a scored rule. Scoring counts each match as one alarm.
 #[derive(Clone, Copy)]
-pub(crate) struct Alarm {
+pub(crate) struct ScoredAlarm {
     pub(crate) time_ms: i64,
     /// The index in [`Timeline::samples`] of the event that caused the match. For a match caused by
     /// a timer, it is the entity's latest sample.
@@ -147,8 +147,8 @@ impl<'a> Timeline<'a> {
                 Some(None) => "names an entity that has no events".to_owned(),
                 _ if !in_extent => format!(
                     "is outside the events, which run from {} to {} UTC",
-                    date(first_ms),
-                    date(end_ms)
+                    format_utc(first_ms),
+                    format_utc(end_ms)
                 ),
                 _ if has_timers || times.first_in(&widened).is_some() => {
                     resolved.push(widened);
@@ -162,7 +162,7 @@ impl<'a> Timeline<'a> {
         let example = left_out.first().map(|(label, reason)| {
             let whose = label.entity.iter().map(|name| format!(" for {}", quote_names([name])));
             let whose = String::from_iter(whose);
-            format!("the one at {}{whose} {reason}", date(label.start.millis()))
+            format!("the one at {}{whose} {reason}", format_utc(label.start.millis()))
         });
         match example {
             None if resolved.is_empty() => return Err(Error::Labels("there are no labels".into())),
@@ -210,12 +210,12 @@ impl<'a> Timeline<'a> {
         (start_ms, if is_far(last_ms - next_to_last_ms) { next_to_last_ms } else { last_ms })
     }
 
-    pub(crate) fn entity_of(&self, alarm: Alarm) -> u32 {
+    pub(crate) fn entity_of(&self, alarm: ScoredAlarm) -> u32 {
         self.samples[alarm.sample as usize].entity
     }
 
     /// Runs the program over the timeline, and collects its matches.
-    pub(crate) fn alarms(&self, isolated: &Program) -> Vec<Alarm> {
+    pub(crate) fn alarms(&self, isolated: &Program) -> Vec<ScoredAlarm> {
         let mut alarms = Vec::new();
         self.run(isolated, |alarm, _| alarms.push(alarm));
         alarms
@@ -223,7 +223,7 @@ impl<'a> Timeline<'a> {
 
     /// Runs the engine from an empty state, and passes on each match with its columns. An eviction
     /// or a fault sets [`Self::was_limited`].
-    pub(crate) fn run(&self, isolated: &Program, on_match: impl FnMut(Alarm, &[Value])) {
+    pub(crate) fn run(&self, isolated: &Program, on_match: impl FnMut(ScoredAlarm, &[Value])) {
         self.run_while(|| true, isolated, on_match);
     }
 
@@ -232,10 +232,10 @@ impl<'a> Timeline<'a> {
         &self,
         should_continue: impl Fn() -> bool,
         isolated: &Program,
-        mut on_match: impl FnMut(Alarm, &[Value]),
+        mut on_match: impl FnMut(ScoredAlarm, &[Value]),
     ) {
         let sources: Vec<_> =
-            isolated.rules().iter().map(|rule| self.entities.source_in(rule)).collect();
+            isolated.rules().iter().map(|rule| self.entities.location_in(rule)).collect();
         let mut engine = Engine::new(isolated, &Default::default());
         let mut latest = 0;
         for (record, sample) in self.records().take_while(|_| should_continue()) {
@@ -254,7 +254,7 @@ impl<'a> Timeline<'a> {
                 let entity = self.entities.of_row(&row, sources[row.rule], near.entity);
                 let alarm = match current {
                     Some(sample) if entity == near.entity => {
-                        Alarm { time_ms: near.time_ms, sample }
+                        ScoredAlarm { time_ms: near.time_ms, sample }
                     }
                     _ => self.alarm_between_samples(entity, row.time.millis()),
                 };
@@ -266,10 +266,10 @@ impl<'a> Timeline<'a> {
 
     /// Makes the alarm for a match that no sample caused, such as a timer's. It is assigned to the
     /// entity's last sample up to `time_ms`, or else to its first sample.
-    fn alarm_between_samples(&self, entity: u32, time_ms: i64) -> Alarm {
+    fn alarm_between_samples(&self, entity: u32, time_ms: i64) -> ScoredAlarm {
         let own = self.samples_of(entity);
         let earlier = self.samples[own.clone()].partition_point(|s| s.time_ms <= time_ms);
-        Alarm { time_ms, sample: (own.start + earlier.saturating_sub(1)) as u32 }
+        ScoredAlarm { time_ms, sample: (own.start + earlier.saturating_sub(1)) as u32 }
     }
 }
 

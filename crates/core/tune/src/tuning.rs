@@ -12,16 +12,16 @@ use crate::labels::History;
 use crate::objective::{Bins, Objective, ScoringUnit};
 use crate::options::{Method, TuneOptions};
 use crate::parameters::Parameters;
-use crate::problem::Problem;
+use crate::problem::TuningProblem;
 use crate::recommend::recommend;
 use crate::report;
 use crate::rules::RuleSet;
 use crate::search::{Trial, best, search};
-use crate::shape::{Shape, fit_as_in_paper};
+use crate::shape::{MeanShape, fit_as_in_paper};
 use crate::space::Space;
 use crate::target::{Target, reports_once};
-use crate::timeline::{Alarm, Timeline};
-use crate::verdict::{Verdict, hold_out_from_ms, labels_wanted};
+use crate::timeline::{ScoredAlarm, Timeline};
+use crate::verdict::{TuningVerdict, hold_out_from_ms, labels_wanted};
 
 /// What [`tune`] found. Every score in it comes from a run of the engine.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -59,7 +59,7 @@ pub struct Tuning {
     /// The second search, run if no test data was given, so that training data was held out.
     pub hold_out: Option<HoldOut>,
     /// Whether the tuned rule scores better than the original rule on the test events.
-    pub verdict: Verdict,
+    pub verdict: TuningVerdict,
     /// Warnings for the user.
     pub warnings: Vec<String>,
     /// The rule text with the recommended values, and otherwise unchanged.
@@ -104,8 +104,8 @@ struct SearchResult {
 /// The alarms that the rules raise on the same events before and after tuning.
 pub(crate) struct AlarmComparison<'a> {
     pub(crate) timeline: &'a Timeline<'a>,
-    pub(crate) before_tuning: Vec<Alarm>,
-    pub(crate) after_tuning: Vec<Alarm>,
+    pub(crate) before_tuning: Vec<ScoredAlarm>,
+    pub(crate) after_tuning: Vec<ScoredAlarm>,
 }
 
 /// Finds values for the `@tune` variables. `on_progress` is called often, and may cancel.
@@ -131,9 +131,9 @@ pub fn tune(
         .unit
         .unwrap_or_else(|| ScoringUnit::suited_to(&whole, reports_once(&target.program)));
     let bins = |timeline: &Timeline| Bins::new(timeline, options.objective, unit);
-    let problem = |timeline| Problem::new(&target, &space, timeline, bins(timeline));
+    let problem = |timeline| TuningProblem::new(&target, &space, timeline, bins(timeline));
     let total = options.evaluations * (1 + usize::from(parts.is_some()));
-    let mut solve = |problem: &Problem, earlier: usize| {
+    let mut solve = |problem: &TuningProblem, earlier: usize| {
         run_search(problem, options, &mut |done, best| {
             let best_score = Some(best).filter(|score| score.is_finite());
             on_progress(Progress { done: earlier + done, total, best_score })
@@ -158,13 +158,13 @@ pub fn tune(
         (_, Some((_, [_, later])), Some(held)) => Some(comparison(later, &held.parameters)?),
         _ => None,
     };
-    let verdict = tested.as_ref().map_or(Verdict::Untested, |tested| {
+    let verdict = tested.as_ref().map_or(TuningVerdict::Untested, |tested| {
         let bins = bins(tested.timeline);
         let score = |alarms| bins.score(tested.timeline, alarms);
-        Verdict::new(score(&tested.before_tuning), score(&tested.after_tuning))
+        TuningVerdict::new(score(&tested.before_tuning), score(&tested.after_tuning))
     });
     let backtest =
-        |on: &AlarmComparison, alarms: &[Alarm]| Backtest::new(&target, on.timeline, alarms);
+        |on: &AlarmComparison, alarms: &[ScoredAlarm]| Backtest::new(&target, on.timeline, alarms);
     let mut tuning = Tuning {
         present_parameters: space.present(rules),
         swept: if options.method == Method::Sweep { main.swept_names.clone() } else { Vec::new() },
@@ -219,7 +219,7 @@ fn split<'a>(target: &Target, history: History<'a>, whole: &Timeline) -> Option<
 /// Searches, and chooses the values to recommend. Except with `Method::PaperShape`, those are the
 /// present values if nothing found scores as well.
 fn run_search(
-    problem: &Problem,
+    problem: &TuningProblem,
     options: &TuneOptions,
     on_progress: &mut dyn FnMut(usize, f64) -> ControlFlow<()>,
 ) -> Result<SearchResult> {
@@ -227,7 +227,8 @@ fn run_search(
         let message = "no sample is inside a label; tune on episodes, with --per episode";
         return Err(Error::Labels(message.to_owned()));
     }
-    let shapes = if options.method == Method::Harmony { vec![] } else { Shape::learn_all(problem) };
+    let shapes =
+        if options.method == Method::Harmony { vec![] } else { MeanShape::learn_all(problem) };
     if options.method == Method::PaperShape {
         let best = fit_as_in_paper(problem, &shapes)?;
         let recommended = best.clone();
@@ -251,7 +252,7 @@ fn run_search(
     Ok(SearchResult { recommended, best, trials, keeps_present })
 }
 
-fn warnings(tuning: &Tuning, problem: &Problem, keeps_present: bool) -> Vec<String> {
+fn warnings(tuning: &Tuning, problem: &TuningProblem, keeps_present: bool) -> Vec<String> {
     let mut warnings = tuning.train.warnings.clone();
     let of_test = tuning.test.iter().flat_map(|test| &test.warnings);
     let of_test = of_test.filter(|warning| !tuning.train.warnings.contains(warning));
@@ -282,7 +283,7 @@ fn warnings(tuning: &Tuning, problem: &Problem, keeps_present: bool) -> Vec<Stri
             before.f1, after.f1
         ));
     }
-    if matches!(tuning.verdict, Verdict::Worse { .. } | Verdict::Untested) {
+    if matches!(tuning.verdict, TuningVerdict::Worse { .. } | TuningVerdict::Untested) {
         warnings.push(tuning.verdict.to_string());
     }
     warnings

@@ -14,7 +14,7 @@ const SAME_WITHIN: f64 = 0.005;
 #[serde(tag = "result", rename_all = "snake_case")]
 #[non_exhaustive]
 #[expect(missing_docs, reason = "the fields are the two rules' scores by the objective")]
-pub enum Verdict {
+pub enum TuningVerdict {
     /// The tuned rule scores higher.
     Better { present: f64, tuned: f64 },
     /// The scores are within 0.005 of each other.
@@ -25,7 +25,7 @@ pub enum Verdict {
     Untested,
 }
 
-impl Verdict {
+impl TuningVerdict {
     pub(crate) fn new(present: f64, tuned: f64) -> Self {
         match tuned - present {
             gain if gain > SAME_WITHIN => Self::Better { present, tuned },
@@ -35,7 +35,7 @@ impl Verdict {
     }
 }
 
-impl std::fmt::Display for Verdict {
+impl std::fmt::Display for TuningVerdict {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let (word, present, tuned) = match self {
             Self::Better { present, tuned } => ("better than", present, tuned),

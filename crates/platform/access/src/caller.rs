@@ -90,7 +90,7 @@ impl Caller {
     }
 
     /// Whether the caller may send the readings of only some entities.
-    pub fn is_limited(&self) -> bool {
+    pub fn has_entity_limit(&self) -> bool {
         self.entities.is_some()
     }
 

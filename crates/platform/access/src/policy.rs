@@ -132,7 +132,7 @@ mod tests {
 
         let policy = AccessPolicy::parse([&text]).unwrap();
         let gateway = policy.identify(&first).await.unwrap();
-        assert_eq!((gateway.name(), gateway.is_limited()), (Some(name), true));
+        assert_eq!((gateway.name(), gateway.has_entity_limit()), (Some(name), true));
         assert_eq!(policy.identify(&second).await.unwrap().role(), Role::Operator);
         assert!(policy.identify(&hex::encode(sha256(&second))).await.is_err());
     }

@@ -29,7 +29,7 @@ pub fn bind_dataset(
     let mut required = RequiredInputs::new(rules.schemas(), rules.fields_read(), |rule| {
         rules.rules()[rule].statement_name()
     });
-    required.observe(&batch);
+    required.mark_seen(&batch);
     let mut warnings = Vec::from_iter(binder.take_warnings().into_iter().map(|it| it.cause));
     warnings.extend(required.describe_missing(binder.stats()));
     warnings.extend(binder.stats().describe_bad_values());

@@ -33,7 +33,7 @@ impl MatchLog {
 
 impl Signal {
     /// Extracts the alarm's key, level, verdict and delays from one result row of its rule.
-    pub fn of(alarm: &plan::Alarm, row: &[Value]) -> Self {
+    pub fn of(alarm: &plan::AlarmSpec, row: &[Value]) -> Self {
         let alarms::Signal { verdict, key, sensor, quantity, level, policy, clears } =
             alarm.signal(row);
         let verdict = VERDICTS.iter().find(|(own, _)| Some(*own) == verdict);
@@ -63,7 +63,7 @@ impl From<Signal> for alarms::Signal {
             key: signal.key,
             sensor: signal.sensor,
             quantity: signal.quantity,
-            level: signal.level.min(plan::Alarm::MAX_LEVEL as u32),
+            level: signal.level.min(plan::AlarmSpec::MAX_LEVEL as u32),
             policy: alarms::Policy {
                 on_delay: period(signal.on_delay_ms),
                 off_delay: signal.off_delay_ms.map(period),

@@ -17,7 +17,7 @@ impl AnticipatedRule {
                 is_number: field.is_number,
             })
         });
-        let horizon = |plan::ForecastHorizon { within, comparisons, ways }| Horizon {
+        let horizon = |plan::ForecastHorizon { within, comparisons, alternatives: ways }| Horizon {
             within_ms: within.millis(),
             comparisons,
             ways,
@@ -49,7 +49,7 @@ impl AnticipatedRule {
             branches: self.branches.clone(),
             horizon: self.horizon.clone().map(|Horizon { within_ms, comparisons, ways }| {
                 let within = Period::from_millis(within_ms.max(1));
-                plan::ForecastHorizon { within, comparisons, ways }
+                plan::ForecastHorizon { within, comparisons, alternatives: ways }
             }),
             min_probability: self.min_probability,
             precision: self.precision,

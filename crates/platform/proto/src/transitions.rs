@@ -101,7 +101,7 @@ impl Transition {
         let reason = REASONS.iter().find(|(_, wire)| *wire == self.end_reason());
         let episode = Episode {
             raised: at(self.raised_ms),
-            level: self.level.min(plan::Alarm::MAX_LEVEL as u32),
+            level: self.level.min(plan::AlarmSpec::MAX_LEVEL as u32),
             matches: self.matches,
             is_stale: self.stale,
             is_chattering: self.chattering,

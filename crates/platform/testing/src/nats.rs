@@ -69,7 +69,7 @@ impl Nats {
     }
 
     /// The folder of a server's files.
-    pub fn store(&self, node: usize) -> PathBuf {
+    pub fn store_dir(&self, node: usize) -> PathBuf {
         self.folder.path().join(format!("node{node}"))
     }
 
@@ -119,7 +119,7 @@ impl Nats {
         command.args(["-js", "--name", &name, "--addr", "127.0.0.1"]);
         command.args(["--port", &clients.port().to_string()]);
         command.args(["--http_port", &monitor.port().to_string()]);
-        command.arg("--store_dir").arg(self.store(node));
+        command.arg("--store_dir").arg(self.store_dir(node));
         if !self.config.is_empty() {
             let file = self.folder.path().join("nats.conf");
             std::fs::write(&file, &self.config).unwrap();

@@ -17,7 +17,7 @@ pub(crate) async fn list(
     platform: &Platform,
     ListMatchesRequest { page, entity }: ListMatchesRequest,
 ) -> Result<ListMatchesResponse> {
-    let items_of = |log| rows_of(log).map(|(row, cancelled)| listed(row, cancelled)).collect();
+    let items_of = |log| matches_of(log).map(|(row, cancelled)| listed(row, cancelled)).collect();
     let is_wanted = |listed: &ListedMatch| {
         entity.is_none() || listed.r#match.as_ref().map(|row| &row.entity) == entity.as_ref()
     };
@@ -43,13 +43,13 @@ pub(crate) async fn read(
     while reader.cursor().sequence < end {
         // Skip a malformed message: the alarm sink has already stored it as a dead letter.
         let log = MatchLog::decode(with_timeout(reader.next()).await?.payload).unwrap_or_default();
-        rows_of(log).for_each(|(row, cancelled)| visit(row, cancelled));
+        matches_of(log).for_each(|(row, cancelled)| visit(row, cancelled));
     }
     Ok(())
 }
 
 /// A log's matches and cancellations, each with whether it is a cancellation.
-pub(crate) fn rows_of(log: MatchLog) -> impl Iterator<Item = (Match, bool)> {
+pub(crate) fn matches_of(log: MatchLog) -> impl Iterator<Item = (Match, bool)> {
     log.entries.into_iter().filter_map(|entry| match entry.kind? {
         Kind::Match(row) => Some((row, false)),
         Kind::Cancellation(row) => Some((row, true)),

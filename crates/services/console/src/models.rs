@@ -2,7 +2,7 @@
 //! import a model by appending it to the predictor's input stream.
 
 use portent_bus::MAX_PAYLOAD_BYTES;
-use portent_forecast::Method;
+use portent_forecast::ForecastMethod;
 use portent_forecast::model::Model;
 use portent_proto::console::v1::*;
 use portent_proto::progress::v1::{ProgressLog, WarmUp};
@@ -62,7 +62,8 @@ pub(crate) async fn export(
     let saved =
         saved.ok_or_else(|| Status::not_found(format!("there is no model of `{rule}` yet")))?;
     limits::run_check(move || {
-        let mut model = Model::new(saved.rule.unwrap_or_default().outline(), Method::Learned, true);
+        let mut model =
+            Model::new(saved.rule.unwrap_or_default().outline(), ForecastMethod::Learned, true);
         model.restore(&saved.model).map_err(|error| Status::data_loss(error.to_string()))?;
         Ok(ExportModelResponse { knowledge: model.export().into() })
     })
@@ -84,7 +85,7 @@ pub(crate) async fn import(
         let forecast = plans.find(|plan| plan.name == *name).and_then(|plan| plan.forecast());
         let unknown =
             || Status::not_found(format!("the set has no rule `{name}` that is forecast"));
-        Model::new(forecast.ok_or_else(unknown)?.outline.clone(), Method::Learned, true)
+        Model::new(forecast.ok_or_else(unknown)?.outline.clone(), ForecastMethod::Learned, true)
             .import(&warm_up.knowledge)
             .map_err(|error| Status::invalid_argument(format!("for `{name}`, {error}")))?;
         Ok::<_, Status>(warm_up)

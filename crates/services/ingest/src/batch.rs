@@ -65,7 +65,7 @@ impl IngestBatch {
     /// Fails if the batch has a reading that the caller may not send. For a caller that is limited
     /// to some entities, also prefixes `sender` with the caller's name.
     pub(crate) fn authorize(mut self, caller: &Caller, clock: Clock) -> Result<Self, Denial> {
-        if caller.is_limited() {
+        if caller.has_entity_limit() {
             if clock == Clock::Replay {
                 return Err(Denial::Forbidden(
                     "on the replay clock a reading moves every entity's time, so it takes a token \
@@ -93,10 +93,10 @@ impl IngestBatch {
         })
     }
 
-    pub(crate) fn counts(&self) -> Counts {
+    pub(crate) fn counts(&self) -> IngestCounts {
         let events = self.readings.iter().filter(|(reading, _)| reading.shape.is_some());
         let (accepted, rejected) = (events.count() as u64, self.letters.len() as u64);
-        let mut counts = Counts { accepted, rejected, reasons: Vec::new() };
+        let mut counts = IngestCounts { accepted, rejected, reasons: Vec::new() };
         self.letters.iter().for_each(|letter| counts.add_reason(&letter.reason));
         counts
     }
@@ -105,7 +105,7 @@ impl IngestBatch {
 /// How many readings of a batch or connection were accepted and rejected, and why.
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
-pub struct Counts {
+pub struct IngestCounts {
     /// Readings that were stored, including any that are later dropped as duplicates.
     pub accepted: u64,
     /// Pieces of input that were stored as dead letters.
@@ -114,7 +114,7 @@ pub struct Counts {
     pub reasons: Vec<String>,
 }
 
-impl Counts {
+impl IngestCounts {
     /// Adds the counts of a later batch to these.
     pub fn add(&mut self, later: &Self) {
         self.accepted += later.accepted;
@@ -130,13 +130,13 @@ impl Counts {
     }
 }
 
-impl From<Counts> for SendResponse {
-    fn from(Counts { accepted, rejected, reasons }: Counts) -> Self {
+impl From<IngestCounts> for SendResponse {
+    fn from(IngestCounts { accepted, rejected, reasons }: IngestCounts) -> Self {
         Self { accepted, rejected, reasons }
     }
 }
 
-impl From<SendResponse> for Counts {
+impl From<SendResponse> for IngestCounts {
     fn from(SendResponse { accepted, rejected, reasons }: SendResponse) -> Self {
         Self { accepted, rejected, reasons }
     }

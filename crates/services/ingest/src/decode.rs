@@ -24,15 +24,15 @@ pub(crate) struct DeviceMessage<'a> {
     pub(crate) received: Option<Timestamp>,
 }
 
-pub(crate) struct Decoder<'a> {
+pub(crate) struct MessageDecoder<'a> {
     pub(crate) context: &'a IngestContext,
     decoder: PayloadDecoder,
 }
 
-impl<'a> Decoder<'a> {
+impl<'a> MessageDecoder<'a> {
     pub(crate) fn new(context: &'a IngestContext) -> Self {
         let mut options = PayloadOptions::default();
-        options.reading.key_field = context.settings.key_field.clone();
+        options.read_options.key_field = context.settings.key_field.clone();
         options.requires_time = context.settings.clock == portent_proto::event::v1::Clock::Replay;
         options.mapping = context.mapping.clone();
         Self { context, decoder: PayloadDecoder::new(&options) }

@@ -34,8 +34,8 @@ use portent_event::Readings;
 use portent_runtime::Platform;
 
 pub use self::args::Args;
-pub use self::batch::Counts;
 use self::batch::IngestBatch;
+pub use self::batch::IngestCounts;
 use self::context::IngestContext;
 pub use self::mapping::load_mapping;
 use self::protocols::NatsConnection;
@@ -94,7 +94,7 @@ impl Ingest {
 
     /// Submits readings, and waits until they are stored. A reading's `entity` may be left empty if
     /// its values include the key field.
-    pub async fn submit(&self, readings: &Readings) -> Result<Counts> {
+    pub async fn submit(&self, readings: &Readings) -> Result<IngestCounts> {
         let mut batch = IngestBatch::new("process", &self.context.platform);
         let mut validator = Validator::new(&self.context.settings, &mut batch);
         for (reading, values) in readings.iter() {

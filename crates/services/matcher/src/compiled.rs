@@ -13,7 +13,7 @@ static IN_USE: Mutex<Vec<Weak<CompiledSet>>> = Mutex::new(Vec::new());
 
 /// A rule set's definition, and the programs compiled from it.
 pub(crate) struct CompiledSet {
-    pub(crate) source: RuleSet,
+    pub(crate) definition: RuleSet,
     pub(crate) program: Program,
     /// The groups of rules that run together, each with a program of only its rules.
     pub(crate) groups: Vec<(plan::RuleGroup, Arc<Program>)>,
@@ -35,7 +35,7 @@ impl CompiledSet {
         // The lock is held while compiling, so that other partitions wait for the result and do not
         // repeat the work.
         let mut in_use = IN_USE.lock().unwrap_or_else(PoisonError::into_inner);
-        let known = in_use.iter().filter_map(Weak::upgrade).find(|it| it.source == source);
+        let known = in_use.iter().filter_map(Weak::upgrade).find(|it| it.definition == source);
         if let Some(known) = known {
             return Ok(known);
         }
@@ -45,7 +45,7 @@ impl CompiledSet {
             let own = Arc::new(program.for_group(&group));
             (group, own)
         }));
-        let compiled = Arc::new(Self { source, program, groups });
+        let compiled = Arc::new(Self { definition: source, program, groups });
         in_use.retain(|known| known.strong_count() > 0);
         in_use.push(Arc::downgrade(&compiled));
         Ok(compiled)

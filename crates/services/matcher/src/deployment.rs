@@ -19,10 +19,10 @@ use portent_runtime::{Outbox, StageInput};
 
 use crate::compiled::{CompiledSet, GroupSpec};
 use crate::entity_clock::AlarmConditions;
-use crate::group::Group;
+use crate::group::DeployedGroup;
 use crate::limits::{LimitStatus, note_shortage};
 use crate::partition_id::PartitionId;
-use crate::reporter::{Reporter, Trigger};
+use crate::reporter::{Reporter, RunTrigger};
 use crate::results::Results;
 use crate::rule_result::{ForecastRule, ForecastRuleId};
 use crate::runner::Runner;
@@ -65,7 +65,7 @@ pub(crate) struct Deployment {
 pub(crate) struct DeployedSet {
     /// Converts readings to this set's event types.
     pub(crate) binder: Binder,
-    pub(crate) groups: Vec<Group>,
+    pub(crate) groups: Vec<DeployedGroup>,
     /// The chunk of readings that is about to run, converted to this set's event types. A reading
     /// of any other type becomes a record that only advances time.
     pub(crate) chunk: Batch,
@@ -83,7 +83,10 @@ pub(crate) struct DeployedSet {
 /// Which of the sets' rules have been suspended, or have had state evicted.
 fn limits_of(partition_id: PartitionId, sets: &BTreeMap<String, DeployedSet>) -> LimitStatus {
     let rules = sets.iter().flat_map(|(name, set)| {
-        set.groups.iter().flat_map(Group::budget_usage).map(|(rule, usage)| (&**name, rule, usage))
+        set.groups
+            .iter()
+            .flat_map(DeployedGroup::budget_usage)
+            .map(|(rule, usage)| (&**name, rule, usage))
     });
     LimitStatus::of(partition_id.partition, rules)
 }
@@ -99,7 +102,7 @@ impl DeployedSet {
         previous: Option<&Self>,
     ) -> anyhow::Result<Self> {
         let compiled = CompiledSet::get_or_compile(source)?;
-        let CompiledSet { source, program: whole, .. } = &*compiled;
+        let CompiledSet { definition: source, program: whole, .. } = &*compiled;
         let (mut groups, mut generations) = (Vec::new(), BTreeMap::new());
         for (plan, program) in &compiled.groups {
             let before =
@@ -112,7 +115,7 @@ impl DeployedSet {
                 generations.insert(rule.name.clone(), *generation.unwrap_or(&source.version));
             }
             let spec = GroupSpec { set: source, plan, program, generations: &generations };
-            groups.push(Group::new(&spec, partition_id, saved, carryover.as_ref())?);
+            groups.push(DeployedGroup::new(&spec, partition_id, saved, carryover.as_ref())?);
         }
         let binder = Binder::new(whole.schemas());
         let (chunk, bad_values) = Default::default();
@@ -137,7 +140,7 @@ impl DeployedSet {
             }
         }
         self.bad_values.reverse();
-        for runner in self.groups.iter_mut().filter_map(Group::runner_mut) {
+        for runner in self.groups.iter_mut().filter_map(DeployedGroup::runner_mut) {
             runner.engine.prepare_batch(&self.chunk, clock_ids.iter().copied());
         }
     }
@@ -154,19 +157,19 @@ impl DeployedSet {
     }
 
     pub(crate) fn version(&self) -> u64 {
-        self.compiled.source.version
+        self.compiled.definition.version
     }
 
     /// The first of the set's runners in this partition. The local stage has at most one, which
     /// runs the set's local rules.
     #[inline]
     pub(crate) fn runner(&mut self) -> Option<&mut Runner> {
-        self.groups.iter_mut().find_map(Group::runner_mut)
+        self.groups.iter_mut().find_map(DeployedGroup::runner_mut)
     }
 
     /// The set's checkpoint, without its rules' running state.
     pub(crate) fn without_state(&self) -> RuleSetState {
-        let rule_set = Some(self.compiled.source.clone());
+        let rule_set = Some(self.compiled.definition.clone());
         let generations = self.generations.clone();
         RuleSetState { rule_set, generations, from_file: self.from_file, ..RuleSetState::default() }
     }
@@ -208,7 +211,9 @@ impl Deployment {
     /// Whether any rule lost its state on restore, because this release could not load it from the
     /// checkpoint.
     pub(crate) fn has_lost_rules(&self) -> bool {
-        self.groups().filter_map(Group::runner).any(|runner| !runner.engine.lost_rules().is_empty())
+        self.groups()
+            .filter_map(DeployedGroup::runner)
+            .any(|runner| !runner.engine.lost_rules().is_empty())
     }
 
     /// Creates the `Results` for an input message. If any rule lost its state in the last restore,
@@ -283,17 +288,17 @@ impl Deployment {
 
     pub(crate) fn is_suspended(&self, set: &str, rule: &str) -> bool {
         let groups = self.sets.get(set).into_iter().flat_map(|set| &set.groups);
-        let mut rules = groups.flat_map(Group::budget_usage);
+        let mut rules = groups.flat_map(DeployedGroup::budget_usage);
         rules.any(|(name, usage)| name == rule && usage.suspension.is_some())
     }
 
     /// The forecast rule with this id, if it runs in this partition.
-    pub(crate) fn forecast(&self, id: ForecastRuleId) -> Option<&Arc<ForecastRule>> {
-        self.groups().flat_map(Group::forecasts).find(|rule| rule.id == id)
+    pub(crate) fn forecast_rule(&self, id: ForecastRuleId) -> Option<&Arc<ForecastRule>> {
+        self.groups().flat_map(DeployedGroup::forecast_rules).find(|rule| rule.id == id)
     }
 
     #[inline]
-    pub(crate) fn groups(&self) -> impl Iterator<Item = &Group> {
+    pub(crate) fn groups(&self) -> impl Iterator<Item = &DeployedGroup> {
         self.sets.values().flat_map(|set| &set.groups)
     }
 
@@ -302,14 +307,14 @@ impl Deployment {
     }
 
     pub(crate) fn runners_mut(&mut self) -> impl Iterator<Item = &mut Runner> {
-        self.sets.values_mut().flat_map(|set| &mut set.groups).filter_map(Group::runner_mut)
+        self.sets.values_mut().flat_map(|set| &mut set.groups).filter_map(DeployedGroup::runner_mut)
     }
 
     /// The alarm conditions that follow the partition's clock instead of an entity's own, each as
     /// `(rule set, entity, conditions)`.
     pub(crate) fn conditions(&self) -> impl Iterator<Item = (&str, &str, &AlarmConditions)> {
         self.sets.iter().flat_map(|(name, set)| {
-            let runners = set.groups.iter().filter_map(Group::runner);
+            let runners = set.groups.iter().filter_map(DeployedGroup::runner);
             let entities = runners.flat_map(|runner| runner.alarms.entities());
             entities.map(|(entity, conditions)| (name.as_str(), entity.as_str(), conditions))
         })
@@ -322,7 +327,7 @@ impl Deployment {
         let since = self.now;
         let time = self.advance_clock_only(time, results);
         if since != self.now {
-            let (tick, trigger) = (Record { time, event: None }, Trigger::Timers { since });
+            let (tick, trigger) = (Record { time, event: None }, RunTrigger::Timers { since });
             self.runners_mut().for_each(|runner| runner.run(tick, None, trigger, results));
         }
         time
@@ -356,14 +361,14 @@ impl Deployment {
             for (reading, values) in events {
                 if let Ok(Some(ty)) = set.binder.bind(reading, values, &mut self.bound) {
                     batch.push_event(reading.time, ty, self.bound.drain(..));
-                    triggers.push(Trigger::Event(reading));
+                    triggers.push(RunTrigger::Event(reading));
                 }
             }
             if batch.is_empty() {
                 continue;
             }
             batch.push_tick(until);
-            triggers.push(Trigger::Timers { since: None });
+            triggers.push(RunTrigger::Timers { since: None });
             if let Some(runner) = set.runner() {
                 runner.run_backlog(batch.iter().zip(triggers), results);
             }
@@ -400,20 +405,25 @@ impl Deployment {
             }
             let before = old.map_or(Vec::new(), |set| set.groups);
             let after = new.as_mut().map_or(&mut [][..], |set| &mut set.groups);
-            for rule in before.iter().flat_map(Group::forecasts) {
-                if !after.iter().flat_map(Group::forecasts).any(|next| next.id == rule.id) {
+            for rule in before.iter().flat_map(DeployedGroup::forecast_rules) {
+                if !after
+                    .iter()
+                    .flat_map(DeployedGroup::forecast_rules)
+                    .any(|next| next.id == rule.id)
+                {
                     results.progress_of(rule).retired = true;
                 }
             }
-            if before.iter().flat_map(Group::alarm_rules).next().is_some() {
-                let rules = after.iter().flat_map(Group::alarm_rules).map(str::to_owned).collect();
-                results.send_roster(Roster { rule_set: name.clone(), rules }, clock_ms);
+            if before.iter().flat_map(DeployedGroup::alarm_rules).next().is_some() {
+                let rules =
+                    after.iter().flat_map(DeployedGroup::alarm_rules).map(str::to_owned).collect();
+                results.log_roster(Roster { rule_set: name.clone(), rules }, clock_ms);
             }
-            let is_removed = |old: &Group| after.iter().all(|it| it.name != old.name);
+            let is_removed = |old: &DeployedGroup| after.iter().all(|it| it.name != old.name);
             for mut group in before.into_iter().filter(is_removed) {
                 group.runner_mut().into_iter().for_each(|it| it.retire(self.now, results));
             }
-            let runners = after.iter_mut().filter_map(Group::runner_mut);
+            let runners = after.iter_mut().filter_map(DeployedGroup::runner_mut);
             runners.for_each(|runner| runner.take_over(self.now, results));
             self.sets.extend(new.map(|set| (name, set)));
         }
@@ -442,13 +452,13 @@ impl Deployment {
         watermark: Option<Stamp>,
         outbox: &mut Outbox,
     ) {
-        let reporters = self.groups().filter_map(Group::reporter);
+        let reporters = self.groups().filter_map(DeployedGroup::reporter);
         let interval_ms = reporters.filter_map(Reporter::tick_interval_ms).min();
         results.send_match_log(watermark, interval_ms, outbox);
         if results.needs_report {
             self.report(outbox);
         }
-        results.finish(watermark, self.groups().flat_map(Group::forecasts), outbox);
+        results.finish(watermark, self.groups().flat_map(DeployedGroup::forecast_rules), outbox);
     }
 
     /// Sends the console the change in effect, and the reports on limits, lateness and the census.

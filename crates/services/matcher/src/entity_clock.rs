@@ -10,26 +10,26 @@ pub(crate) type AlarmConditions = Conditions<AlarmDetail>;
 
 /// One entity's alarm conditions, by rule set index. It may be shorter than the number of sets: the
 /// remaining sets have no conditions.
-pub(crate) type Alarms = SmallVec<[AlarmConditions; 1]>;
+pub(crate) type ConditionsBySet = SmallVec<[AlarmConditions; 1]>;
 
 /// An entity, with the id of its clock in the engines and its alarm conditions.
-pub(crate) struct EntityClock<'a, A = Alarms> {
+pub(crate) struct EntityClockRef<'a, A = ConditionsBySet> {
     pub(crate) id: usize,
     pub(crate) entity: &'a Text,
     pub(crate) alarms: &'a mut A,
 }
 
 /// An entity clock, with the alarm conditions of only one rule set.
-pub(crate) type ClockInSet<'a> = EntityClock<'a, AlarmConditions>;
+pub(crate) type ClockInSet<'a> = EntityClockRef<'a, AlarmConditions>;
 
-impl EntityClock<'_> {
+impl EntityClockRef<'_> {
     /// The same entity, with only the conditions of the rule set with this index.
     #[inline]
     pub(crate) fn in_set(&mut self, set: usize) -> ClockInSet<'_> {
         if self.alarms.len() <= set {
             self.alarms.resize_with(set + 1, Conditions::default);
         }
-        EntityClock { id: self.id, entity: self.entity, alarms: &mut self.alarms[set] }
+        EntityClockRef { id: self.id, entity: self.entity, alarms: &mut self.alarms[set] }
     }
 }
 

@@ -8,10 +8,10 @@ use serde_bytes::ByteBuf;
 use smallvec::SmallVec;
 
 use crate::deployment::{DeployedSet, Deployment};
-use crate::entity_clock::{AlarmConditions, Alarms, ClockInSet, EntityClock};
-use crate::group::Group;
+use crate::entity_clock::{AlarmConditions, ClockInSet, ConditionsBySet, EntityClockRef};
+use crate::group::DeployedGroup;
 use crate::past::{PastRules, RemovedRules};
-use crate::reporter::Trigger;
+use crate::reporter::RunTrigger;
 use crate::results::Results;
 use crate::rule_result::{Emit, EvictedKey};
 use crate::runner::Runner;
@@ -32,7 +32,7 @@ pub(crate) enum EventValues<'a> {
 pub(crate) struct EntitySnapshot {
     /// For each rule set, the engine's serialised state of the entity's keys.
     keys: Vec<ByteBuf>,
-    alarms: Alarms,
+    alarms: ConditionsBySet,
 }
 
 impl EntitySnapshot {
@@ -40,12 +40,12 @@ impl EntitySnapshot {
     pub(crate) fn forget(&mut self, under: &PastRules, removed: &RemovedRules) -> Result<()> {
         for (index, (set, rules)) in under.local_rules().enumerate() {
             let is_gone =
-                |rule: usize| rules.get(rule).is_some_and(|it| removed.has(set, &it.name));
+                |rule: usize| rules.get(rule).is_some_and(|it| removed.contains(set, &it.name));
             if let Some(keys) = self.keys.get_mut(index) {
                 *keys = snapshot_without_rules(keys, is_gone)?.into();
             }
             if let Some(alarms) = self.alarms.get_mut(index) {
-                alarms.forget_rules(|rule| removed.has(set, rule));
+                alarms.forget_rules(|rule| removed.contains(set, rule));
             }
         }
         Ok(())
@@ -62,7 +62,7 @@ fn key_values(entity: &Text) -> SmallVec<[Value; 3]> {
 }
 
 /// The trigger for results that timers cause, as opposed to an event.
-const TIMERS: Trigger = Trigger::Timers { since: None };
+const TIMERS: RunTrigger = RunTrigger::Timers { since: None };
 
 impl Deployment {
     /// The runners of the local rules, each with the index of its set.
@@ -107,7 +107,7 @@ impl Deployment {
 /// The local rules, borrowed to run one entity.
 pub(crate) struct EntityRules<'a> {
     pub(crate) rules: &'a mut Deployment,
-    pub(crate) clock: EntityClock<'a>,
+    pub(crate) clock: EntityClockRef<'a>,
     pub(crate) results: &'a mut Results,
 }
 
@@ -122,7 +122,9 @@ impl EntityRules<'_> {
         let (time, ordinal) = place;
         let (EventValues::InChunk(_, reading) | EventValues::Stored(reading, _)) = data;
         for (index, DeployedSet { binder, chunk, groups, .. }) in sets.values_mut().enumerate() {
-            let Some(runner) = groups.iter_mut().find_map(Group::runner_mut) else { continue };
+            let Some(runner) = groups.iter_mut().find_map(DeployedGroup::runner_mut) else {
+                continue;
+            };
             let event = match data {
                 EventValues::InChunk(position, _) => chunk.get(position).and_then(|it| it.event),
                 // A reading that does not fit the schema was already rejected on arrival.
@@ -137,7 +139,7 @@ impl EntityRules<'_> {
             }
             fire_if_due(runner, &mut clock, time, results);
             if event.is_some() {
-                let (record, trigger) = (Record { time, event }, Trigger::Event(reading));
+                let (record, trigger) = (Record { time, event }, RunTrigger::Event(reading));
                 runner.on_entity_clock(&mut clock, time, trigger, results, |engine, sink| {
                     engine.set_event_ordinal(ordinal);
                     match data {
@@ -181,7 +183,7 @@ impl EntityRules<'_> {
     pub(crate) fn save(&self) -> EntitySnapshot {
         let values = key_values(self.clock.entity);
         let save = |set: &DeployedSet| {
-            let runner = set.groups.iter().find_map(Group::runner);
+            let runner = set.groups.iter().find_map(DeployedGroup::runner);
             runner.map(|it| it.engine.save_entity(&values)).unwrap_or_default().into()
         };
         let keys = self.rules.sets.values().map(save).collect();
@@ -213,7 +215,7 @@ impl EntityRules<'_> {
             let keys = before.position_of(name).map_or(&[][..], |index| &saved.keys[index]);
             // `None` for a set that the edit has not touched, whose keys load as they are.
             let edited = before.sets.get(name).filter(|old| old.version() != version);
-            let old = edited.and_then(|old| old.groups.iter().find_map(Group::runner));
+            let old = edited.and_then(|old| old.groups.iter().find_map(DeployedGroup::runner));
             let carryover = old.map(|old| Carryover::between(&old.program, &runner.program));
             runner.engine.load_entity((self.clock.id, &values), now, keys, carryover.as_ref())
         })
@@ -221,7 +223,7 @@ impl EntityRules<'_> {
 
     /// Carries the alarm conditions over an edit. `before` has each set's former name and version.
     pub(crate) fn migrate_alarms(&mut self, time: Timestamp, before: &[(String, u64)]) {
-        let Self { rules, clock: EntityClock { entity, alarms, .. }, results } = self;
+        let Self { rules, clock: EntityClockRef { entity, alarms, .. }, results } = self;
         let old = std::mem::take(*alarms);
         alarms.resize_with(rules.sets.len(), Default::default);
         for ((name, version), mut conditions) in before.iter().zip(old) {
@@ -237,12 +239,12 @@ impl EntityRules<'_> {
     }
 
     /// Closes the alarms that depended on an evicted key. Returns whether any alarm changed.
-    pub(crate) fn evict_alarms(&mut self, evicted: &EvictedKey, time: Timestamp) -> bool {
+    pub(crate) fn close_evicted_alarms(&mut self, evicted: &EvictedKey, time: Timestamp) -> bool {
         let EvictedKey { rule_set, rule, scope, .. } = evicted;
         let mut has_changed = false;
         let set = self.rules.position_of(rule_set);
         if let Some(conditions) = set.and_then(|set| self.clock.alarms.get_mut(set)) {
-            conditions.evict(rule, scope, time, &mut |transition| {
+            conditions.handle_eviction(rule, scope, time, &mut |transition| {
                 has_changed = true;
                 self.results.add_transition(rule_set, self.clock.entity.as_str(), transition);
             });

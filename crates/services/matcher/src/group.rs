@@ -19,7 +19,7 @@ use crate::rule_result::ForecastRule;
 use crate::runner::Runner;
 
 /// One group of a set's rules, in one partition.
-pub(crate) struct Group {
+pub(crate) struct DeployedGroup {
     pub(crate) name: String,
     pub(crate) program: Arc<Program>,
     role: GroupRole,
@@ -45,7 +45,7 @@ pub(crate) struct GroupRouter {
     partitions: u32,
 }
 
-impl Group {
+impl DeployedGroup {
     pub(crate) fn new(
         spec: &GroupSpec,
         partition_id: PartitionId,
@@ -125,8 +125,8 @@ impl Group {
     }
 
     /// The group's forecast rules. Empty unless the rules run here.
-    pub(crate) fn forecasts(&self) -> impl Iterator<Item = &Arc<ForecastRule>> {
-        self.reporter().into_iter().flat_map(Reporter::forecasts)
+    pub(crate) fn forecast_rules(&self) -> impl Iterator<Item = &Arc<ForecastRule>> {
+        self.reporter().into_iter().flat_map(Reporter::forecast_rules)
     }
 
     pub(crate) fn save_into(&self, saved: &mut RuleSetState) {

@@ -27,7 +27,7 @@ use crate::early_removal::EarlyRemovals;
 use crate::live::{EventKind, EventTime, LiveMatcher};
 use crate::partition_id::PartitionId;
 use crate::past::PastRules;
-use crate::reporter::Trigger;
+use crate::reporter::RunTrigger;
 use crate::results::Results;
 
 static UNUSED_EVENTS: LazyLock<Counter<u64>> = LazyLock::new(|| {
@@ -126,7 +126,7 @@ impl LocalStage {
                 let event @ Some(_) = set.chunk.get(position).and_then(|it| it.event) else {
                     continue;
                 };
-                let (record, trigger) = (Record { time, event }, Trigger::Event(reading));
+                let (record, trigger) = (Record { time, event }, RunTrigger::Event(reading));
                 let runners = set.groups.iter_mut().filter_map(|group| group.runner_mut());
                 runners.for_each(|runner| runner.run(record, Some(position), trigger, results));
             }
@@ -151,7 +151,7 @@ impl LocalStage {
         let before_ms = self.live.now_ms();
         let paused_ms = self.live.begin_batch(&batch, events.len());
         let to_ms = self.live.now_ms();
-        results.tick(before_ms, to_ms, paused_ms);
+        results.log_clock_advance(before_ms, to_ms, paused_ms);
         self.forward_outages(&batch, before_ms..to_ms, outbox);
         if self.deployment.sets.is_empty() {
             self.unused_events += events.len() as u64;
@@ -380,7 +380,7 @@ impl Stage for LocalStage {
         let counts = entries.into_iter().map(|EventEntry { kind, retired, attributes }| {
             attributes.map_or(Ok(()), |attributes| self.set_attributes(attributes))?;
             if let Some(retired) = retired {
-                self.live.retire(retired.entities);
+                self.live.set_retired(retired.entities);
             }
             match kind {
                 Some(event_entry::Kind::Batch(batch)) => {
@@ -395,7 +395,7 @@ impl Stage for LocalStage {
         });
         let events = counts.sum();
         self.deployment.end_message(input, &mut results);
-        self.live.evict_alarms(&mut self.deployment, &mut results);
+        self.live.close_evicted_alarms(&mut self.deployment, &mut results);
         results.needs_report |= self.census.take_changed();
         if results.needs_report {
             self.deployment.census = Some(self.census.report());

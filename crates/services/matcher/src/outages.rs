@@ -7,7 +7,7 @@ use portent_proto::event::v1::Outage;
 use portent_proto::state::v1::SharedState;
 
 use crate::deployment::Deployment;
-use crate::reporter::Trigger;
+use crate::reporter::RunTrigger;
 use crate::results::Results;
 use crate::runner::Runner;
 
@@ -100,12 +100,12 @@ impl Outages {
         let is_pause = !outage.is_broker_only
             || self.runners(outage, rules).any(|(_, is_affected)| is_affected);
         let paused_ms = if is_pause { (to - from).millis().max(0) } else { 0 };
-        results.tick(from.millis(), to.millis(), paused_ms);
+        results.log_clock_advance(from.millis(), to.millis(), paused_ms);
         let tick = Record { time: to, event: None };
         for (runner, is_affected) in self.runners(outage, rules) {
             match is_affected {
                 true => runner.cross_outage(Period::default(), to, results),
-                false => runner.run(tick, None, Trigger::Timers { since }, results),
+                false => runner.run(tick, None, RunTrigger::Timers { since }, results),
             }
         }
         rules.advance_clock_only(to, results);

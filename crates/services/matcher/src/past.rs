@@ -27,7 +27,7 @@ pub(crate) struct PastRules {
 pub(crate) struct RemovedRules(BTreeMap<String, BTreeSet<String>>);
 
 impl RemovedRules {
-    pub(crate) fn has(&self, set: &str, rule: &str) -> bool {
+    pub(crate) fn contains(&self, set: &str, rule: &str) -> bool {
         self.0.get(set).is_some_and(|rules| rules.contains(rule))
     }
 
@@ -38,7 +38,7 @@ impl RemovedRules {
     /// Finds the rules that are in the past versions `pasts` but not in `present`, marks them as
     /// removed in `pasts`, and returns them. A rule is not marked if a remaining rule reads its
     /// output, or has alarms that it clears.
-    pub(crate) fn take_from(pasts: &mut VecDeque<PastRules>, present: &Deployment) -> Self {
+    pub(crate) fn find_and_mark(pasts: &mut VecDeque<PastRules>, present: &Deployment) -> Self {
         let mut removed = Self::default();
         for (set, rules) in pasts.iter().flat_map(PastRules::running_rules) {
             let plan = present.sets.get(set).into_iter().flat_map(|set| set.program().rules());
@@ -61,7 +61,7 @@ impl RemovedRules {
         let before = self.iter().count();
         for (set, rules) in pasts.iter().flat_map(PastRules::running_rules) {
             let (gone, kept): (Vec<_>, Vec<_>) =
-                rules.into_iter().partition(|rule| self.has(set, &rule.name));
+                rules.into_iter().partition(|rule| self.contains(set, &rule.name));
             let is_needed =
                 |rule: &&Rule| kept.iter().any(|it| rule.feeds(it) || it.is_cleared_by(rule));
             for needed in gone.into_iter().filter(is_needed) {
@@ -102,14 +102,17 @@ impl PastRules {
 
     /// Each set's name and version.
     pub(crate) fn versions(&self) -> Vec<(String, u64)> {
-        self.compiled.iter().map(|set| (set.source.name.clone(), set.source.version)).collect()
+        self.compiled
+            .iter()
+            .map(|set| (set.definition.name.clone(), set.definition.version))
+            .collect()
     }
 
     /// Each set's name, with its local rules in the order that its engine numbers them.
     pub(crate) fn local_rules(&self) -> impl Iterator<Item = (&str, &[Rule])> {
         self.compiled.iter().map(|set| {
             let local = set.groups.iter().find(|(group, _)| group.site == Site::Entity);
-            (&*set.source.name, local.map_or(&[][..], |(_, program)| program.rules()))
+            (&*set.definition.name, local.map_or(&[][..], |(_, program)| program.rules()))
         })
     }
 

@@ -22,7 +22,7 @@ const TICK_INTERVAL_MS: i64 = 5_000;
 /// What made an engine run: an event, or the passing of time. It decides where the output falls in
 /// the order of all events.
 #[derive(Clone, Copy)]
-pub(crate) enum Trigger<'a> {
+pub(crate) enum RunTrigger<'a> {
     Event(&'a Reading),
     /// The clock has advanced, and may fire timers. `since` is its previous time, if known.
     Timers {
@@ -61,7 +61,7 @@ struct RuleInfo {
     forecast: Option<Arc<ForecastRule>>,
 }
 
-impl Trigger<'_> {
+impl RunTrigger<'_> {
     /// The stamp (the position in the order of all events) of an output that this trigger caused at
     /// `time`.
     fn stamp(self, time: Timestamp) -> Stamp {
@@ -110,7 +110,8 @@ impl Reporter {
             }
         };
         let rules = program.rules().iter().zip(rules).map(rule).collect();
-        let raising = program.rules().iter().filter(|rule| rule.reports && rule.alarm.is_some());
+        let raising =
+            program.rules().iter().filter(|rule| rule.is_reported && rule.alarm.is_some());
         let alarm_rules = raising.map(|rule| rule.name.clone()).collect();
         let (rule_set, rule_set_version) = (set.name.clone(), set.version);
         Self { rule_set, rule_set_version, site: site.clone(), rules, event_key: None, alarm_rules }
@@ -137,7 +138,7 @@ impl Reporter {
     }
 
     /// The group's rules whose progress is sent to the predictor.
-    pub(crate) fn forecasts(&self) -> impl Iterator<Item = &Arc<ForecastRule>> {
+    pub(crate) fn forecast_rules(&self) -> impl Iterator<Item = &Arc<ForecastRule>> {
         self.rules.iter().filter_map(|rule| rule.forecast.as_ref())
     }
 
@@ -148,7 +149,7 @@ impl Reporter {
         &self,
         output: Output,
         program: &Program,
-        trigger: Trigger,
+        trigger: RunTrigger,
         is_tracked: bool,
         results: &mut Results,
     ) {
@@ -244,7 +245,7 @@ impl Reporter {
         }
     }
 
-    pub(crate) fn to_match(&self, row: Row, program: &Program, trigger: Trigger) -> Match {
+    pub(crate) fn to_match(&self, row: Row, program: &Program, trigger: RunTrigger) -> Match {
         let alarm = program.rules()[row.rule].alarm.as_ref();
         Match {
             rule_set: self.rule_set.clone(),
@@ -262,28 +263,28 @@ impl Reporter {
 
     /// The row's routing key as text, whose hash gives its partition for any number of partitions.
     /// It is empty if a timer caused the row, and the row does not carry the routing key.
-    fn shard(&self, row: Row, trigger: Trigger) -> String {
+    fn shard(&self, row: Row, trigger: RunTrigger) -> String {
         let RuleInfo { shard_part, shard_column, .. } = self.rules[row.rule];
         let in_key = shard_part.and_then(|part| row.key.get(part));
         match (&self.site, trigger, in_key.or(shard_column.map(|column| &row.values[column]))) {
             (Site::Single, ..) => self.rule_set.clone(),
             (_, _, Some(value)) => text_of(value),
-            (Site::Entity, Trigger::Event(reading), None) => reading.entity.to_string(),
-            (Site::Keyed(_), Trigger::Event(_), None) if let Some(key) = &self.event_key => {
+            (Site::Entity, RunTrigger::Event(reading), None) => reading.entity.to_string(),
+            (Site::Keyed(_), RunTrigger::Event(_), None) if let Some(key) = &self.event_key => {
                 text_of(key)
             }
-            (Site::Keyed(_), Trigger::Timers { .. }, None) => String::new(),
+            (Site::Keyed(_), RunTrigger::Timers { .. }, None) => String::new(),
             _ => self.entity(row, trigger),
         }
     }
 
     /// The entity that a row names, or else, for a local rule, the triggering event's entity.
-    pub(crate) fn entity(&self, row: Row, trigger: Trigger) -> String {
+    pub(crate) fn entity(&self, row: Row, trigger: RunTrigger) -> String {
         let RuleInfo { entity_part, entity_column, .. } = self.rules[row.rule];
         let in_key = entity_part.and_then(|part| row.key.get(part));
         match (in_key.or(entity_column.map(|column| &row.values[column])), trigger) {
             (Some(value), _) => text_of(value),
-            (None, Trigger::Event(reading)) if self.site == Site::Entity => {
+            (None, RunTrigger::Event(reading)) if self.site == Site::Entity => {
                 reading.entity.to_string()
             }
             (None, _) => String::new(),

@@ -172,12 +172,12 @@ impl Results {
     /// Logs an advance of the live clock, by which the alarm sink times its alarms' delays.
     /// `paused_ms` of it was an outage. The local stage calls this before each batch's matches,
     /// even if the clock has not moved.
-    pub(crate) fn tick(&mut self, from_ms: i64, to_ms: i64, paused_ms: i64) {
+    pub(crate) fn log_clock_advance(&mut self, from_ms: i64, to_ms: i64, paused_ms: i64) {
         self.log(LogItem::ClockAdvance(from_ms..to_ms, paused_ms));
     }
 
     /// Tells the alarm sink which of a set's rules raise alarms in this partition, after an edit.
-    pub(crate) fn send_roster(&mut self, roster: Roster, clock_ms: Option<i64>) {
+    pub(crate) fn log_roster(&mut self, roster: Roster, clock_ms: Option<i64>) {
         self.log(LogItem::Notice(Kind::Roster(roster), clock_ms));
     }
 

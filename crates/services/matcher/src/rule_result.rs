@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use portent_alarm::{Observation, Transition};
+use portent_alarm::{ScopedVerdict, Transition};
 use portent_event::Text;
 use portent_proto::AlarmDetail;
 use portent_proto::r#match::v1::{Doubt, Match};
@@ -69,5 +69,5 @@ pub(crate) struct EvictedKey {
     pub(crate) rule: String,
     pub(crate) entity: Text,
     /// Which of the rule's alarms depended on the key.
-    pub(crate) scope: Observation,
+    pub(crate) scope: ScopedVerdict,
 }

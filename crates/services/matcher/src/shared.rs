@@ -244,7 +244,7 @@ impl Stage for SharedStage {
         self.deployment.end_message(input, &mut results);
         let watermark = self.reached_stamp();
         if watermark > before && self.clock != Clock::Replay {
-            results.tick(before.time_ms, watermark.time_ms, 0);
+            results.log_clock_advance(before.time_ms, watermark.time_ms, 0);
         }
         if watermark > before || !results.is_empty() {
             let watermark = (self.clock == Clock::Replay).then_some(watermark);

@@ -101,7 +101,7 @@ impl Throttle {
 
     /// Whether to measure the rules' state again, in which case the count of added bytes restarts.
     /// The threshold is far below `spare_bytes`, as an item takes several times its event's size.
-    pub(crate) fn is_due_for_measuring(&mut self, spare_bytes: usize) -> bool {
+    pub(crate) fn take_due_for_measuring(&mut self, spare_bytes: usize) -> bool {
         let is_due = self.unmeasured_bytes > spare_bytes / 32;
         self.unmeasured_bytes *= usize::from(!is_due);
         is_due
@@ -109,7 +109,7 @@ impl Throttle {
 
     /// Records that the rules hold `items` items. Returns true if they are near a limit
     /// (`is_near`), and hold more than at any time since they came near it.
-    pub(crate) fn is_at_new_peak(&mut self, items: usize, is_near: bool) -> bool {
+    pub(crate) fn update_peak(&mut self, items: usize, is_near: bool) -> bool {
         let before = self.peak_items;
         self.peak_items = if is_near { before.max(items) } else { 0 };
         self.peak_items > before
@@ -188,7 +188,7 @@ mod tests {
     fn a_new_peak_is_reported_only_when_state_grows_near_a_limit() {
         let mut throttle = Throttle::default();
         let steps = [(90, true), (90, true), (89, true), (91, true), (50, false), (90, true)];
-        let closing = steps.map(|(items, is_near)| throttle.is_at_new_peak(items, is_near));
+        let closing = steps.map(|(items, is_near)| throttle.update_peak(items, is_near));
         assert_eq!(closing, [true, false, false, true, false, true]);
     }
 }

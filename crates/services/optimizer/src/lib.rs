@@ -19,7 +19,7 @@ use portent_tune::Progress;
 use prost::Message;
 use tokio::sync::watch;
 
-use crate::queue::{Claim, Queue};
+use crate::queue::{Claim, JobQueue};
 use crate::search::JobProgress;
 
 /// How often a worker rewrites its job's record, to show that it is alive.
@@ -35,7 +35,7 @@ pub async fn serve(platform: Platform) -> anyhow::Result<()> {
     let meter = telemetry::meter();
     let busy = meter.u64_gauge("portent.optimizer.busy");
     let busy = busy.with_description("1 while this replica runs a tuning job").build();
-    let mut queue = Queue::open(platform.clone());
+    let mut queue = JobQueue::open(platform.clone());
     let shutdown = platform.shutdown();
     loop {
         busy.record(0, &[]);

@@ -22,7 +22,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// A job fails once this many workers have died running it, since it may be what kills them.
 const MAX_LOST_WORKERS: u32 = 3;
 
-pub(crate) struct Queue {
+pub(crate) struct JobQueue {
     platform: Platform,
     /// A reader that yields each new version of any job's record.
     changes: Reader,
@@ -36,7 +36,7 @@ pub(crate) struct Claim {
     record: KvEntry,
 }
 
-impl Queue {
+impl JobQueue {
     pub(crate) fn open(platform: Platform) -> Self {
         Self {
             changes: platform.read(JOBS, Default::default()),

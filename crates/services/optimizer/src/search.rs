@@ -10,7 +10,7 @@ use portent_event::Period;
 use portent_proto::DatasetEvents;
 use portent_proto::control::v1::{self as control, Variable};
 use portent_proto::tuning::v1::{self as wire, Dataset, Improvement, JobResult, JobSpec};
-use portent_tune::{History, Progress, RuleSet, TuneOptions, Verdict};
+use portent_tune::{History, Progress, RuleSet, TuneOptions, TuningVerdict};
 use prost::Message;
 
 /// The most improvements of the best score that a job records.
@@ -70,9 +70,9 @@ pub(crate) fn tune(
     let tuning = portent_tune::tune(&rules, train, histories.next(), &options, on_progress)?;
 
     let verdict = match tuning.verdict {
-        Verdict::Better { .. } => wire::Verdict::Better,
-        Verdict::Same { .. } => wire::Verdict::Same,
-        Verdict::Worse { .. } => wire::Verdict::Worse,
+        TuningVerdict::Better { .. } => wire::Verdict::Better,
+        TuningVerdict::Same { .. } => wire::Verdict::Same,
+        TuningVerdict::Worse { .. } => wire::Verdict::Worse,
         _ => wire::Verdict::Untested,
     };
     let variable =

@@ -238,17 +238,19 @@ impl ResultEncoder {
                 count_evictions(&set.name, program.rule_name(rule), evicted.keys, evicted.attempts);
             }
             Output::Shortage { rule, exceeded, .. } => {
-                publisher.reject(format!("{} has dropped keys: {exceeded}", name(rule)));
+                publisher.report_fault(format!("{} has dropped keys: {exceeded}", name(rule)));
             }
             Output::Fault(Fault::Suspended { rule, suspension }) => {
-                publisher.reject(format!("{} was suspended: {suspension}", name(rule)));
+                publisher.report_fault(format!("{} was suspended: {suspension}", name(rule)));
             }
             Output::Fault(Fault::StateLost { rule }) => {
                 let cause = Fault::STATE_LOST_CAUSE;
-                publisher.reject(format!("{} has lost its state: {cause}", name(rule)));
+                publisher.report_fault(format!("{} has lost its state: {cause}", name(rule)));
             }
-            fault => publisher
-                .reject(format!("in the rules of `{}` that read predictions: {fault:?}", set.name)),
+            fault => publisher.report_fault(format!(
+                "in the rules of `{}` that read predictions: {fault:?}",
+                set.name
+            )),
         }
     }
 }

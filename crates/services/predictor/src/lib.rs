@@ -119,7 +119,7 @@ impl Cascades {
         if self.early_feeds.len() > MAX_EARLY_FEEDS {
             let set = self.early_feeds.remove(0).rule_set;
             self.early_feeds.retain(|feeds| feeds.rule_set != set);
-            publisher.reject(format!("the predictor lacks the rules of `{set}` that read predictions, and has dropped their input; apply a new version of the set"));
+            publisher.report_fault(format!("the predictor lacks the rules of `{set}` that read predictions, and has dropped their input; apply a new version of the set"));
         }
     }
 }
@@ -149,7 +149,7 @@ impl Predictor {
         self.warm_ups
             .retain(|old| (&old.rule_set, &old.rule) != (&warm_up.rule_set, &warm_up.rule));
         self.warm_ups.push(warm_up);
-        self.rules.values_mut().rev().for_each(|rule| rule.warm_up(&mut self.warm_ups));
+        self.rules.values_mut().rev().for_each(|rule| rule.import_waiting(&mut self.warm_ups));
         if self.warm_ups.len() > MAX_WARM_UPS {
             let dropped = self.warm_ups.remove(0);
             tracing::error!(dropped.rule_set, dropped.rule, "too many imported models wait");

@@ -62,7 +62,7 @@ impl<'a> Publisher<'a> {
     }
 
     /// Logs a failure, and makes a dead letter of it.
-    pub(crate) fn reject(&mut self, reason: String) {
+    pub(crate) fn report_fault(&mut self, reason: String) {
         tracing::error!("{reason}");
         let source = PREDICTOR.to_owned();
         self.outbox.reject(DeadLetter { reason, source, ..DeadLetter::default() });

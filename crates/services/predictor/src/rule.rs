@@ -10,8 +10,8 @@ use std::sync::Arc;
 
 use portent_event::{Timestamp, Value};
 use portent_forecast::cascade::{CascadeInput, InputKind};
-use portent_forecast::model::{Model, Observation, ObservationKind};
-use portent_forecast::{AttemptUpdate, Method};
+use portent_forecast::model::{Model, ProgressKind, ProgressReport};
+use portent_forecast::{AttemptUpdate, ForecastMethod};
 use portent_proto::event::v1::Stamp;
 use portent_proto::forecast::v1::Scorecard;
 use portent_proto::from_wire;
@@ -54,7 +54,7 @@ pub(crate) struct RulePredictor {
 }
 
 fn new_model(rule: &AnticipatedRule) -> Model {
-    Model::new(rule.outline(), Method::Learned, true)
+    Model::new(rule.outline(), ForecastMethod::Learned, true)
 }
 
 /// Marks a prediction as failed, so that the rules that read it do not wait for its outcome.
@@ -95,7 +95,7 @@ impl RulePredictor {
         if self.merge.buffered().next().is_none() {
             self.revise(&description, publisher);
         }
-        self.warm_up(warm_ups);
+        self.import_waiting(warm_ups);
         let before = (self.merge.watermark(), self.slowest_clock());
         // Apply consecutive cancellations of firings newest first. Cancelling a firing reassigns
         // its forecasts to the next firing, which must not itself be about to be cancelled.
@@ -160,7 +160,7 @@ impl RulePredictor {
     /// Advances the model's clock to `time_ms`, and publishes the updates that its timers cause.
     fn advance(&mut self, time_ms: i64, publisher: &mut Publisher) {
         let Self { model, description, published, feeds, .. } = self;
-        model.tick(Timestamp::from_millis(time_ms), &mut |notice| {
+        model.fire_timers(Timestamp::from_millis(time_ms), &mut |notice| {
             feeds.extend(CascadeInput::of_notice(0, notice, true).map(|feed| to_message(feed, 0)));
             publisher.publish_notice(notice, description, None, published);
         });
@@ -205,18 +205,18 @@ impl RulePredictor {
             AttemptState::Tapped => return feed(Some(CascadeInput::of_event(0, time, values))),
             AttemptState::Open => {
                 let deadline = step.deadline_ms.map(Timestamp::from_millis);
-                ObservationKind::Advance { attempt, taken, deadline, event: &event }
+                ProgressKind::Advance { attempt, taken, deadline, event: &event }
             }
-            AttemptState::Fired => ObservationKind::End { attempt, taken, fired: true },
-            AttemptState::Failed => ObservationKind::End { attempt, taken, fired: false },
-            AttemptState::Quiet => ObservationKind::Margins { margins, holds: false },
-            AttemptState::Holding => ObservationKind::Margins { margins, holds: true },
-            AttemptState::Firing => ObservationKind::Firing,
-            AttemptState::Cancelled => ObservationKind::Cancellation { attempt },
-            AttemptState::FiringCancelled => ObservationKind::FiringCancellation,
+            AttemptState::Fired => ProgressKind::End { attempt, taken, fired: true },
+            AttemptState::Failed => ProgressKind::End { attempt, taken, fired: false },
+            AttemptState::Quiet => ProgressKind::Margins { margins, holds: false },
+            AttemptState::Holding => ProgressKind::Margins { margins, holds: true },
+            AttemptState::Firing => ProgressKind::Firing,
+            AttemptState::Cancelled => ProgressKind::Cancellation { attempt },
+            AttemptState::FiringCancelled => ProgressKind::FiringCancellation,
             AttemptState::Unspecified => return,
         };
-        let observation = Observation { time, values: &values, pending, subject, kind };
+        let observation = ProgressReport { time, values: &values, pending, subject, kind };
         let mut withdrawn = Vec::new();
         self.model.handle(&observation, &mut |notice| {
             let input = CascadeInput::of_notice(0, notice, false).filter(|_| rule.feeds);
@@ -237,12 +237,12 @@ impl RulePredictor {
         for gone in withdrawn.into_iter().filter(|attempt| !self.model.is_open(*attempt)) {
             self.published.entities.remove(&gone.into());
         }
-        feed(CascadeInput::of_observation(0, &observation));
+        feed(CascadeInput::of_progress(0, &observation));
     }
 
     /// Imports each model in `waiting` that is for this rule, at its current version or an earlier
     /// one, and removes it from `waiting`.
-    pub(crate) fn warm_up(&mut self, waiting: &mut Vec<WarmUp>) {
+    pub(crate) fn import_waiting(&mut self, waiting: &mut Vec<WarmUp>) {
         let AnticipatedRule { rule_set, name, rule_set_version, .. } = &*self.description;
         let is_due = |own: &mut WarmUp| {
             (&own.rule_set, &own.rule) == (rule_set, name)

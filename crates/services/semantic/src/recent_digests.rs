@@ -105,7 +105,7 @@ impl RecentDigests {
 
     /// Drops the digests that are older than [`WINDOW_MS`], and then evicts down to about
     /// [`MAX_DIGESTS`]. Returns how many were evicted.
-    pub(crate) fn expire(&mut self, now_ms: i64) -> usize {
+    pub(crate) fn prune(&mut self, now_ms: i64) -> usize {
         let is_old = |bucket: &&DigestBucket| bucket.since_ms <= now_ms - WINDOW_MS - BUCKET_MS;
         let old = self.buckets.iter().take_while(is_old).map(|bucket| bucket.digests.len()).sum();
         self.remove_oldest(old, None);

@@ -111,7 +111,7 @@ impl RetryFilter {
     pub(crate) fn begin_batch(&mut self, now_ms: i64) -> usize {
         self.previous_id = None;
         let before_ms = self.seen.since_ms();
-        let forgotten_early = self.seen.expire(now_ms);
+        let forgotten_early = self.seen.prune(now_ms);
         if self.seen.since_ms() != before_ms {
             let since_ms = self.seen.since_ms().unwrap_or(i64::MAX);
             self.restarts.retain(|_, restarts| restarts.heard_ms >= since_ms);
@@ -122,7 +122,7 @@ impl RetryFilter {
     /// Records a reading, and returns true unless it is a retry. A reading without an id is never a
     /// retry. `is_dated` says whether the sender gave the reading's time.
     #[inline]
-    pub(crate) fn is_new(
+    pub(crate) fn insert(
         &mut self,
         (reading, values): (&Reading, &[Value]),
         is_dated: bool,
@@ -210,7 +210,7 @@ mod tests {
             let mut reading = Reading::new(time, Shape::new("Up", ["time", "c"]));
             (reading.entity, reading.id) = ((*entity).into(), (*id).into());
             let values = [time.millis(), *value].map(Value::Int);
-            retries.is_new((&reading, &values), time_ms.is_some(), now_ms)
+            retries.insert((&reading, &values), time_ms.is_some(), now_ms)
         };
         let new = batch.iter().filter(is_new).count();
         let retries = Some(retries.save());
@@ -261,7 +261,7 @@ mod tests {
         let new = readings.map(|(names, values)| {
             let mut reading = Reading::new(Timestamp::default(), Shape::new("Up", names));
             reading.id = "7".into();
-            retries.is_new((&reading, &values.map(Value::Int)), true, 0)
+            retries.insert((&reading, &values.map(Value::Int)), true, 0)
         });
         assert_eq!(new, [true, false, true]);
     }

@@ -149,7 +149,7 @@ impl SemanticStage {
         outbox: &mut Outbox,
     ) -> Result<usize, StageError> {
         let mut time = self.time;
-        let outage = time.step(batch.arrival_ms, stored_ms, batch.is_cut_off);
+        let outage = time.advance(batch.arrival_ms, stored_ms, batch.is_cut_off);
         if outage.millis > 0 && batch.clock() != Clock::Replay {
             // Send the readings from before the outage first, since a batch reports the outage as
             // preceding its events.
@@ -187,7 +187,7 @@ impl SemanticStage {
         let dated = rows.clone().filter_map(|((reading, _), is_dated)| is_dated.then_some(reading));
         let numbering = self.sequencer.accept(&batch, dated);
         for ((reading, values), is_dated) in rows {
-            let is_new = |_: &_| self.retries.is_new((reading, values), is_dated, time.uptime_ms);
+            let is_new = |_: &_| self.retries.insert((reading, values), is_dated, time.uptime_ms);
             match numbering.renumber(reading).filter(is_new) {
                 Some(mut placed) => {
                     placed.id = Default::default();

@@ -41,7 +41,7 @@ impl Uptime {
     ///
     /// `claimed_ms` is the arrival time by that replica's clock, which may be wrong. If it is
     /// implausible, `stored_ms` (the time at which NATS stored the batch) is used instead.
-    pub(crate) fn step(&mut self, claimed_ms: i64, stored_ms: i64, is_cut_off: bool) -> Outage {
+    pub(crate) fn advance(&mut self, claimed_ms: i64, stored_ms: i64, is_cut_off: bool) -> Outage {
         let plausible = stored_ms - LONGEST_QUEUE_MS..=stored_ms + MAX_SKEW_MS;
         let arrival_ms = if plausible.contains(&claimed_ms) { claimed_ms } else { stored_ms };
         if self.arrival_ms == 0 || self.arrival_ms > stored_ms + LONGEST_LEAD_MS {
@@ -71,7 +71,7 @@ mod tests {
     fn outages<const N: usize>(arrivals: [(i64, bool); N]) -> [i64; N] {
         let mut time = Uptime::default();
         arrivals.map(|(second, is_cut_off)| {
-            time.step(1_000 * second, 1_000 * second, is_cut_off).millis / 1_000
+            time.advance(1_000 * second, 1_000 * second, is_cut_off).millis / 1_000
         })
     }
 
@@ -85,7 +85,7 @@ mod tests {
     fn times<const N: usize>(arrivals: [(i64, i64); N]) -> [(i64, i64); N] {
         let mut time = Uptime::default();
         arrivals.map(|(claimed, stored)| {
-            assert_eq!(time.step(1_000 * claimed, 1_000 * stored, false), Outage::default());
+            assert_eq!(time.advance(1_000 * claimed, 1_000 * stored, false), Outage::default());
             (time.arrival_ms / 1_000, time.uptime_ms / 1_000)
         })
     }
@@ -113,7 +113,7 @@ mod tests {
     fn an_outage_of_the_broker_alone_is_reported_separately() {
         let mut time = Uptime::default();
         let outages = [100, 102, 104, 106, 116].map(|second| {
-            let outage = time.step(1_000 * second, 1_000 * second, true);
+            let outage = time.advance(1_000 * second, 1_000 * second, true);
             (outage.millis / 1_000, outage.broker_only_ms / 1_000)
         });
         assert_eq!(outages, [(0, 0), (0, 0), (2, 2), (2, 2), (10, 1)]);

@@ -80,7 +80,10 @@ fn from_jetstream_files(folder: &Path) -> Installation {
     let mut installation = Installation::new(&[]);
     installation.nats.kill(0);
     let mut tar = Command::new("tar");
-    tar.arg("-xzf").arg(folder.join("jetstream.tar.gz")).arg("-C").arg(installation.nats.store(0));
+    tar.arg("-xzf")
+        .arg(folder.join("jetstream.tar.gz"))
+        .arg("-C")
+        .arg(installation.nats.store_dir(0));
     assert!(tar.status().unwrap().success());
     installation.nats.restart(0);
     installation

@@ -17,7 +17,7 @@ pub(super) const CORRECTION_HORIZON: Period = Period::from_millis(7 * 24 * 3_600
 
 /// An alarm, with the board's bookkeeping about its episode.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Entry<T> {
+pub(super) struct AlarmEntry<T> {
     pub(super) alarm: Alarm<T>,
     /// The level in the alarm's last update.
     pub(super) reported_level: u32,
@@ -51,14 +51,14 @@ pub(super) struct Notifier<'a, T> {
     pub(super) listener: &'a mut dyn FnMut(Update<T>),
 }
 
-impl<T: Default> Entry<T> {
+impl<T: Default> AlarmEntry<T> {
     pub(super) fn new(alarm: Alarm<T>, running: Timestamp, is_tracked: bool) -> Self {
         let blank = Self { is_tracked, awaits_match: true, ..Self::default() };
         Self { last_seen: (alarm.time, running), reported_level: alarm.level, alarm, ..blank }
     }
 }
 
-impl<T> Entry<T> {
+impl<T> AlarmEntry<T> {
     /// Whether the alarm's condition still holds.
     pub(super) fn holds(&self) -> bool {
         self.end.is_none()

@@ -10,8 +10,8 @@ use portent_event::{Period, Timestamp};
 use serde::Deserialize;
 
 use super::alarm::{Alarm, Identity, State};
-use super::entry::Entry;
-use super::{Board, Clock, EpisodeKey};
+use super::entry::AlarmEntry;
+use super::{Board, BoardClock, EpisodeKey};
 use crate::conditions::{Condition, Phase};
 use crate::signal::{Basis, Policy};
 use crate::transition::{Episode, Reason, Subject};
@@ -19,7 +19,7 @@ use crate::transition::{Episode, Reason, Subject};
 /// A [`Board`] as format 1 saved it.
 #[derive(Deserialize)]
 pub struct BoardFormat1<T> {
-    clock: Clock,
+    clock: BoardClock,
     /// The maximum number of alarms.
     capacity: usize,
     entries: Vec<(OldIdentity, OldEntry<T>)>,
@@ -100,7 +100,7 @@ impl<T: Clone + Default> From<BoardFormat1<T>> for Board<T> {
 
 impl<T: Clone + Default> OldEntry<T> {
     /// Converts the saved alarm to an entry of the current board. `None` if no alarm was saved.
-    fn to_entry(&self, is_late: bool) -> Option<Entry<T>> {
+    fn to_entry(&self, is_late: bool) -> Option<AlarmEntry<T>> {
         let old = self.alarm.as_ref()?;
         let holds = matches!(self.condition, OldCondition::Present | OldCondition::Returning);
         let ended = (!holds).then(|| self.cleared.unwrap_or(self.last_match.0));
@@ -108,8 +108,8 @@ impl<T: Clone + Default> OldEntry<T> {
         let alarm = Alarm::new(old.id.clone(), old.time, old.level, old.detail.clone());
         let alarm = Alarm { revision, state, matches, is_chattering, is_late, ended, ..alarm };
         let end = ended.map(|time| (time, Reason::Lapsed));
-        let entry = Entry::new(alarm, self.last_match.1, false);
-        Some(Entry { end, last_seen: self.last_match, awaits_match: false, ..entry })
+        let entry = AlarmEntry::new(alarm, self.last_match.1, false);
+        Some(AlarmEntry { end, last_seen: self.last_match, awaits_match: false, ..entry })
     }
 
     /// Converts to a current condition, whose detail is a match's id and the caller's data.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use portent_event::Timestamp;
 
 use super::alarm::{Change, Identity, Origin, State};
-use super::{Board, EpisodeKey, Listener};
+use super::{Board, EpisodeKey, UpdateListener};
 use crate::transition::{Reason, Transition};
 
 impl<T: Clone + Default> Board<T> {
@@ -19,7 +19,7 @@ impl<T: Clone + Default> Board<T> {
         &mut self,
         open_episodes: Vec<(Origin, Transition<T>)>,
         since: Timestamp,
-        listener: Listener<T>,
+        listener: UpdateListener<T>,
     ) {
         let key_of = |(origin, transition): &(Origin, Transition<T>)| {
             EpisodeKey::new(origin, &transition.subject, transition.episode.raised)

@@ -22,7 +22,7 @@ use portent_event::{Period, Timestamp};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 pub use self::alarm::{Action, Alarm, Change, Identity, Match, Origin, State, Update};
-use self::entry::{ACKNOWLEDGE_TIMEOUT, CORRECTION_HORIZON, Entry, Notifier};
+use self::entry::{ACKNOWLEDGE_TIMEOUT, AlarmEntry, CORRECTION_HORIZON, Notifier};
 pub use self::format1::BoardFormat1;
 use self::untracked::{Transitions, Untracked};
 use crate::share::over_share;
@@ -34,7 +34,7 @@ use crate::transition::{Episode, Kind, Reason, Subject, Transition};
 const EVICTION_DIVISOR: usize = 256;
 
 /// The callback that gets each update of an alarm.
-type Listener<'a, T> = &'a mut dyn FnMut(Update<T>);
+type UpdateListener<'a, T> = &'a mut dyn FnMut(Update<T>);
 
 /// A set of alarms with one clock. The clock times shelving and the delays of untracked conditions,
 /// closes cleared alarms that nobody acknowledges, and forgets closed ones.
@@ -42,10 +42,10 @@ type Listener<'a, T> = &'a mut dyn FnMut(Update<T>);
 /// Call [`Self::advance`] before each input. The updates are the same whether the clock advances in
 /// one step or in many.
 pub struct Board<T> {
-    clock: Clock,
+    clock: BoardClock,
     /// The maximum number of entries, closed ones included.
     capacity: usize,
-    entries: BTreeMap<EpisodeKey, Entry<T>>,
+    entries: BTreeMap<EpisodeKey, AlarmEntry<T>>,
     /// The timer queues, indexed by [`TimerQueue`].
     queues: [BTreeSet<(Timestamp, EpisodeKey)>; 4],
     /// The keys of the entries that are not closed, so that searches skip the many closed ones.
@@ -67,7 +67,7 @@ struct EpisodeKey {
 
 /// The board's clock, which also keeps running time.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-struct Clock {
+struct BoardClock {
     /// The latest time given to [`Board::advance`]. `None` before the first call.
     now: Option<Timestamp>,
     /// The running time: how far the clock has advanced since it was first set, less outages.
@@ -79,7 +79,7 @@ struct Clock {
 /// Names one of the board's timer queues. Each entry is in exactly one of the first three, and a
 /// full board evicts from them in this order. A shelved entry is also in `Shelved`.
 #[derive(Clone, Copy, PartialEq)]
-enum Queue {
+enum TimerQueue {
     /// Closed alarms, ordered by when they are forgotten.
     Closed,
     /// Cleared alarms, ordered by when they close for lack of an acknowledgement.
@@ -136,7 +136,7 @@ impl<T> Board<T> {
         self.clock.outage = outage;
     }
 
-    fn insert(&mut self, key: EpisodeKey, entry: Entry<T>) {
+    fn insert(&mut self, key: EpisodeKey, entry: AlarmEntry<T>) {
         for (queue, due) in queues_of(&entry) {
             self.queues[queue as usize].insert((due, key.clone()));
         }
@@ -146,7 +146,7 @@ impl<T> Board<T> {
         self.entries.insert(key, entry);
     }
 
-    fn remove(&mut self, key: &EpisodeKey) -> Option<Entry<T>> {
+    fn remove(&mut self, key: &EpisodeKey) -> Option<AlarmEntry<T>> {
         let entry = self.entries.remove(key)?;
         for (queue, due) in queues_of(&entry) {
             self.queues[queue as usize].remove(&(due, key.clone()));
@@ -164,7 +164,7 @@ impl<T> Board<T> {
     fn open_alarms(
         &self,
         identity: &Arc<Identity>,
-    ) -> impl Iterator<Item = (&EpisodeKey, &Entry<T>)> {
+    ) -> impl Iterator<Item = (&EpisodeKey, &AlarmEntry<T>)> {
         self.open.range(EpisodeKey::range(identity)).map(|key| (key, &self.entries[key]))
     }
 }
@@ -172,14 +172,14 @@ impl<T> Board<T> {
 impl<T: Clone + Default> Board<T> {
     /// Moves the clock forward to `time`, and fires the timers that are due. An earlier time is
     /// ignored.
-    pub fn advance(&mut self, time: Timestamp, listener: Listener<T>) {
-        let Clock { now, running, outage } = self.clock;
+    pub fn advance(&mut self, time: Timestamp, listener: UpdateListener<T>) {
+        let BoardClock { now, running, outage } = self.clock;
         let step = (time - now.unwrap_or(time)).millis().max(0);
         let paused = outage.millis().clamp(0, step);
         if paused > 0 {
             self.untracked.cross_outage(Period::from_millis(paused));
         }
-        self.clock = Clock { now: now.max(Some(time)), ..Clock::default() };
+        self.clock = BoardClock { now: now.max(Some(time)), ..BoardClock::default() };
         self.clock.running = running + Period::from_millis(step - paused);
         self.fire_timers(running, listener);
     }
@@ -189,14 +189,14 @@ impl<T: Clone + Default> Board<T> {
         &mut self,
         origin: Origin,
         transition: Transition<T>,
-        listener: Listener<T>,
+        listener: UpdateListener<T>,
     ) {
         self.apply(origin, true, self.clock.running, transition, listener);
         self.evict_excess(listener);
     }
 
     /// Applies a match. Any transitions that the match caused must have been applied first.
-    pub fn handle_match(&mut self, matched: Match<T>, listener: Listener<T>) {
+    pub fn handle_match(&mut self, matched: Match<T>, listener: UpdateListener<T>) {
         let running = self.clock.running;
         let found = self.untracked.add_match(matched.clone(), running);
         self.apply_untracked(found, listener);
@@ -214,7 +214,7 @@ impl<T: Clone + Default> Board<T> {
         (identity, id): (&Identity, &str),
         action: Action,
         time: Timestamp,
-        listener: Listener<T>,
+        listener: UpdateListener<T>,
     ) {
         let identity = Arc::new(identity.clone());
         let found = self.open_alarms(&identity).find(|(_, entry)| entry.alarm.id == id);
@@ -225,7 +225,7 @@ impl<T: Clone + Default> Board<T> {
     }
 
     /// Closes and forgets the alarms of every rule in `rule_set` that is not listed in `rules`.
-    pub fn keep_rules(&mut self, rule_set: &str, rules: &[String], listener: Listener<T>) {
+    pub fn keep_rules(&mut self, rule_set: &str, rules: &[String], listener: UpdateListener<T>) {
         self.untracked.keep_rules(rule_set, rules);
         let is_orphaned = |EpisodeKey { identity, .. }: &&EpisodeKey| {
             identity.rule_set == rule_set && !rules.contains(&identity.subject.rule)
@@ -247,7 +247,7 @@ impl<T: Clone + Default> Board<T> {
     }
 
     /// Applies the transitions that the board has derived for untracked conditions.
-    fn apply_untracked(&mut self, found: Transitions<T>, listener: Listener<T>) {
+    fn apply_untracked(&mut self, found: Transitions<T>, listener: UpdateListener<T>) {
         for (owner, running, Transition { subject, kind, time, episode }) in found {
             let Episode { raised, level, matches, is_stale, is_chattering, end, detail } = episode;
             let (id, detail) = detail;
@@ -266,7 +266,7 @@ impl<T: Clone + Default> Board<T> {
         is_tracked: bool,
         running: Timestamp,
         Transition { subject, kind, time, episode }: Transition<T>,
-        listener: Listener<T>,
+        listener: UpdateListener<T>,
     ) {
         let is_too_late = origin.is_late && !is_tracked;
         let key = EpisodeKey { is_too_late, ..EpisodeKey::new(&origin, &subject, episode.raised) };
@@ -290,7 +290,7 @@ impl<T: Clone + Default> Board<T> {
             let Episode { raised, level, matches, is_stale, is_chattering, .. } = episode;
             let alarm = Alarm::new(id, raised, level, episode.detail.clone());
             let alarm = Alarm { matches, is_chattering, is_stale, is_late, ..alarm };
-            self.start_alarm(key, Entry::new(alarm, running, is_tracked), episode, listener);
+            self.start_alarm(key, AlarmEntry::new(alarm, running, is_tracked), episode, listener);
         }
     }
 
@@ -299,11 +299,11 @@ impl<T: Clone + Default> Board<T> {
     fn start_alarm(
         &mut self,
         key: EpisodeKey,
-        entry: Entry<T>,
+        entry: AlarmEntry<T>,
         episode: Episode<T>,
-        listener: Listener<T>,
+        listener: UpdateListener<T>,
     ) {
-        let is_continued = |(other, open): &(&EpisodeKey, &Entry<T>)| {
+        let is_continued = |(other, open): &(&EpisodeKey, &AlarmEntry<T>)| {
             // An untracked alarm that ended for lack of matches is treated as still holding if the
             // new episode began before that end: the alarm's next match was then still in flight.
             let lasts = open.end.is_none_or(|(end, why)| why == Reason::Lapsed && key.raised < end);
@@ -328,10 +328,10 @@ impl<T: Clone + Default> Board<T> {
 
     /// Raises a new alarm, and closes the cleared ones of the same identity. If another alarm of
     /// that identity is shelved, the new one starts shelved too.
-    fn raise(&mut self, key: EpisodeKey, mut entry: Entry<T>, listener: Listener<T>) {
+    fn raise(&mut self, key: EpisodeKey, mut entry: AlarmEntry<T>, listener: UpdateListener<T>) {
         let others = || self.open_alarms(&key.identity);
         let shelved_until = others().filter_map(|(_, other)| other.shelved_until()).max();
-        let is_superseded = |(other, open): &(&EpisodeKey, &Entry<T>)| {
+        let is_superseded = |(other, open): &(&EpisodeKey, &AlarmEntry<T>)| {
             other.is_too_late == key.is_too_late && open.alarm.state == State::Cleared
         };
         let time = entry.alarm.time;
@@ -346,7 +346,7 @@ impl<T: Clone + Default> Board<T> {
 
     /// Adds a match to its alarm's count, unless a transition has counted it already. If an
     /// operator has closed that alarm while its condition still holds, raises a new alarm.
-    fn count_match(&mut self, matched: Match<T>, listener: Listener<T>) {
+    fn count_match(&mut self, matched: Match<T>, listener: UpdateListener<T>) {
         let Match { origin, time, rule, is_tracked, signal, detail } = matched;
         let Signal { key, sensor, quantity, level, .. } = signal;
         let subject = Subject { rule, key, sensor, quantity };
@@ -368,14 +368,14 @@ impl<T: Clone + Default> Board<T> {
         let of_episode = entry.alarm.matches as i64 - entry.other_matches.unwrap_or(0);
         let is_chattering = entry.alarm.is_chattering;
         let alarm = Alarm { is_chattering, is_late, ..Alarm::new(id, time, level, detail) };
-        let mut fresh = Entry::new(alarm, self.clock.running, entry.is_tracked);
+        let mut fresh = AlarmEntry::new(alarm, self.clock.running, entry.is_tracked);
         (fresh.other_matches, fresh.awaits_match) = (Some(1 - of_episode), false);
         fresh.episode_detail = entry.episode_detail.or(Some(entry.alarm.detail));
         self.raise(key, fresh, listener);
     }
 
     /// Evicts alarms until the board is within its capacity.
-    fn evict_excess(&mut self, listener: Listener<T>) {
+    fn evict_excess(&mut self, listener: UpdateListener<T>) {
         while self.entries.len() > self.capacity {
             for victim in self.next_to_evict() {
                 if self.entries.get(&victim).is_some_and(|it| it.holds() && !it.is_tracked) {
@@ -392,13 +392,14 @@ impl<T: Clone + Default> Board<T> {
         let mut counts = HashMap::<&str, usize>::new();
         self.entries.keys().for_each(|key| *counts.entry(&key.identity.entity).or_default() += 1);
         let offender = over_share(counts).map(|(entity, _)| entity);
-        let in_order = self.queues[..Queue::Shelved as usize].iter().flatten().map(|(_, key)| key);
+        let in_order =
+            self.queues[..TimerQueue::Shelved as usize].iter().flatten().map(|(_, key)| key);
         let candidates = in_order.filter(|key| offender.is_none_or(|it| it == key.identity.entity));
         candidates.take(1 + self.capacity / EVICTION_DIVISOR).cloned().collect()
     }
 
     /// Closes an alarm, and removes it from the board.
-    fn dismiss(&mut self, key: &EpisodeKey, reason: Reason, listener: Listener<T>) {
+    fn dismiss(&mut self, key: &EpisodeKey, reason: Reason, listener: UpdateListener<T>) {
         if let Some(mut entry) = self.remove(key) {
             let time = entry.event_time(self.clock.running);
             entry.dismiss(reason, time, &mut Notifier { identity: &key.identity, listener });
@@ -406,16 +407,16 @@ impl<T: Clone + Default> Board<T> {
     }
 
     /// Fires every due timer, oldest first. `since` is the running time before the clock moved.
-    fn fire_timers(&mut self, since: Timestamp, listener: Listener<T>) {
-        let Clock { now, running, .. } = self.clock;
+    fn fire_timers(&mut self, since: Timestamp, listener: UpdateListener<T>) {
+        let BoardClock { now, running, .. } = self.clock;
         let is_past = |ago: &Period| *ago <= Period::default();
         loop {
-            let overdue = |queue: Queue| {
+            let overdue = |queue: TimerQueue| {
                 let (due, key) = self.queues[queue as usize].first()?;
-                let ago = *due - if queue == Queue::Shelved { now? } else { running };
+                let ago = *due - if queue == TimerQueue::Shelved { now? } else { running };
                 is_past(&ago).then(|| (ago, queue, key.clone()))
             };
-            let due = [Queue::Closed, Queue::Cleared, Queue::Shelved].map(overdue);
+            let due = [TimerQueue::Closed, TimerQueue::Cleared, TimerQueue::Shelved].map(overdue);
             let first = due.into_iter().flatten().min_by_key(|(ago, ..)| *ago);
             if let Some(ago) = self.untracked.next_due().map(|due| due - running).filter(is_past)
                 && first.as_ref().is_none_or(|(other, ..)| ago <= *other)
@@ -428,13 +429,13 @@ impl<T: Clone + Default> Board<T> {
             // A shelving may have ended during an outage. Date its end no earlier than `since`.
             let then = (running + ago).max(since);
             match queue {
-                Queue::Cleared => self.edit(&key, listener, |entry, out| {
+                TimerQueue::Cleared => self.edit(&key, listener, |entry, out| {
                     entry.close(Reason::Unacknowledged, entry.event_time(then), out)
                 }),
-                Queue::Shelved => self.edit(&key, listener, |entry, out| {
+                TimerQueue::Shelved => self.edit(&key, listener, |entry, out| {
                     entry.handle_action(Action::Unshelve, entry.event_time(then), out)
                 }),
-                Queue::Closed | Queue::Active => _ = self.remove(&key),
+                TimerQueue::Closed | TimerQueue::Active => _ = self.remove(&key),
             }
         }
     }
@@ -443,8 +444,8 @@ impl<T: Clone + Default> Board<T> {
     fn edit(
         &mut self,
         key: &EpisodeKey,
-        listener: Listener<T>,
-        change: impl FnOnce(&mut Entry<T>, &mut Notifier<T>),
+        listener: UpdateListener<T>,
+        change: impl FnOnce(&mut AlarmEntry<T>, &mut Notifier<T>),
     ) {
         if let Some(mut entry) = self.remove(key) {
             change(&mut entry, &mut Notifier { identity: &key.identity, listener });
@@ -455,7 +456,7 @@ impl<T: Clone + Default> Board<T> {
     /// Stores an entry that was taken off the board or is new. If its alarm is closed and its
     /// condition has ended, only a correction can need the entry. Its detail is then freed, since a
     /// correction carries its own, and an untracked entry is not stored at all.
-    fn put_back(&mut self, key: EpisodeKey, mut entry: Entry<T>) {
+    fn put_back(&mut self, key: EpisodeKey, mut entry: AlarmEntry<T>) {
         if is_finished(&entry) {
             (entry.alarm.detail, entry.episode_detail) = (T::default(), None);
         }
@@ -466,19 +467,19 @@ impl<T: Clone + Default> Board<T> {
 }
 
 /// Whether the alarm is closed and its condition has ended.
-fn is_finished<T>(entry: &Entry<T>) -> bool {
+fn is_finished<T>(entry: &AlarmEntry<T>) -> bool {
     entry.alarm.state == State::Closed && !entry.holds()
 }
 
 /// The timer queues that an entry belongs in, each with the entry's sort time there.
-fn queues_of<T>(entry: &Entry<T>) -> impl Iterator<Item = (Queue, Timestamp)> + use<T> {
+fn queues_of<T>(entry: &AlarmEntry<T>) -> impl Iterator<Item = (TimerQueue, Timestamp)> + use<T> {
     let (_, last_seen) = entry.last_seen;
     let by_state = match entry.alarm.state {
-        State::Cleared => (Queue::Cleared, last_seen + ACKNOWLEDGE_TIMEOUT),
-        _ if is_finished(entry) => (Queue::Closed, last_seen + CORRECTION_HORIZON),
-        _ => (Queue::Active, last_seen),
+        State::Cleared => (TimerQueue::Cleared, last_seen + ACKNOWLEDGE_TIMEOUT),
+        _ if is_finished(entry) => (TimerQueue::Closed, last_seen + CORRECTION_HORIZON),
+        _ => (TimerQueue::Active, last_seen),
     };
-    entry.shelved_until().map(|until| (Queue::Shelved, until)).into_iter().chain([by_state])
+    entry.shelved_until().map(|until| (TimerQueue::Shelved, until)).into_iter().chain([by_state])
 }
 
 impl<T: Serialize> Serialize for Board<T> {

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::iter::zip;
 
 use super::alarm::{Change, State};
-use super::entry::{Entry, Notifier};
-use super::{Board, Clock, EpisodeKey, Listener, is_finished};
+use super::entry::{AlarmEntry, Notifier};
+use super::{Board, BoardClock, EpisodeKey, UpdateListener, is_finished};
 use crate::transition::Reason;
 
 impl<T: Clone + Default> Board<T> {
@@ -17,11 +17,11 @@ impl<T: Clone + Default> Board<T> {
         boards: Vec<Self>,
         targets: usize,
         target_of: impl Fn(&str, Option<&T>) -> usize,
-        listener: Listener<T>,
+        listener: UpdateListener<T>,
     ) -> Vec<Self> {
         let latest = boards.iter().max_by_key(|board| board.clock.now);
         let (clock, capacity) =
-            latest.map_or((Clock::default(), usize::MAX), |it| (it.clock, it.capacity));
+            latest.map_or((BoardClock::default(), usize::MAX), |it| (it.clock, it.capacity));
         let mut assigned = vec![Vec::new(); targets];
         let mut targets =
             Vec::from_iter((0..targets).map(|_| Self { clock, ..Self::with_capacity(capacity) }));
@@ -43,7 +43,11 @@ impl<T: Clone + Default> Board<T> {
     /// Closes the firing alarms whose new partition cannot be worked out. Call this before a
     /// repartition. `is_untraced` identifies them by the caller's data from their matches. Only
     /// alarms whose conditions the matcher tracks are affected.
-    pub fn close_untraced(&mut self, is_untraced: impl Fn(&T) -> bool, listener: Listener<T>) {
+    pub fn close_untraced(
+        &mut self,
+        is_untraced: impl Fn(&T) -> bool,
+        listener: UpdateListener<T>,
+    ) {
         let holding = self.entries.iter().filter(|(_, it)| it.holds() && it.is_tracked);
         let untraced = holding.filter(|(_, entry)| is_untraced(entry.episode_detail()));
         for key in Vec::from_iter(untraced.map(|(key, _)| key.clone())) {
@@ -55,7 +59,11 @@ impl<T: Clone + Default> Board<T> {
     /// with the same identity in several partitions. If several of those arrive on this board, the
     /// earliest continues, as in [`Conditions::merge`](crate::Conditions::merge). The others are
     /// closed, since nothing would ever end them.
-    fn add_moved(&mut self, mut entries: Vec<(EpisodeKey, Entry<T>)>, listener: Listener<T>) {
+    fn add_moved(
+        &mut self,
+        mut entries: Vec<(EpisodeKey, AlarmEntry<T>)>,
+        listener: UpdateListener<T>,
+    ) {
         entries.sort_by_key(|(key, entry)| (!entry.holds(), key.raised));
         let mut holding = BTreeSet::new();
         for (key, mut entry) in entries {

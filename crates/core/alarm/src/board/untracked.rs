@@ -110,7 +110,7 @@ impl<T: Clone> Untracked<T> {
         let no_entity = Owner { entity: String::new(), ..owner.clone() };
         if !signal.clears.is_empty() && self.states.contains_key(&no_entity) {
             found = self.edit(Arc::new(no_entity), running, |state, emit| {
-                state.conditions.clear(&signal.clears, state.event_time(running), emit)
+                state.conditions.apply_clearances(&signal.clears, state.event_time(running), emit)
             });
         }
         if is_tracked {

@@ -11,7 +11,7 @@ use portent_event::{Period, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::cadence::Cadence;
-use crate::signal::{Basis, Observation, Policy, Verdict};
+use crate::signal::{Basis, Policy, ScopedVerdict, Verdict};
 use crate::transition::{Episode, Kind, Reason};
 
 /// An alarm is stale after this many of its usual intervals pass without a reading, and no sooner
@@ -37,7 +37,7 @@ const MILLISECOND: Period = Period::from_millis(1);
 
 /// A callback that receives each change to a condition's episode: its kind, its time and the
 /// episode afterwards.
-pub(super) type Report<'a, T> = &'a mut dyn FnMut(Kind, Timestamp, &Episode<T>);
+pub(super) type OnChange<'a, T> = &'a mut dyn FnMut(Kind, Timestamp, &Episode<T>);
 
 /// The phase of a condition: not holding, holding but not yet raised, or raised.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -231,7 +231,7 @@ impl<T> Condition<T> {
     }
 
     /// Fires the timer: raises, marks stale, ends or forgets the condition.
-    pub(super) fn time_out(&mut self, time: Timestamp, context: TimerContext, report: Report<T>) {
+    pub(super) fn time_out(&mut self, time: Timestamp, context: TimerContext, report: OnChange<T>) {
         let lapses = self.policy.lapses();
         match (&self.phase, self.false_since) {
             (Phase::Over, _) => self.previous = None,
@@ -257,7 +257,7 @@ impl<T> Condition<T> {
         &mut self,
         (time, level): (Timestamp, u32),
         detail: impl FnOnce() -> T,
-        report: Report<T>,
+        report: OnChange<T>,
     ) {
         self.mark_seen(time);
         self.false_since = None;
@@ -300,7 +300,7 @@ impl<T> Condition<T> {
 
     /// Applies a match of a rule that clears this alarm. A latched condition turns false, and any
     /// other ends at once.
-    pub(super) fn apply_clearing_match(&mut self, time: Timestamp, report: Report<T>) {
+    pub(super) fn apply_clearing_match(&mut self, time: Timestamp, report: OnChange<T>) {
         if self.policy.latches {
             self.set_false(time, Reason::Matched);
         } else {
@@ -309,7 +309,12 @@ impl<T> Condition<T> {
     }
 
     /// Applies a reading's verdict for one series. The condition turns false once no series holds.
-    pub(super) fn observe(&mut self, scoped: &Observation, time: Timestamp, report: Report<T>) {
+    pub(super) fn apply_verdict(
+        &mut self,
+        scoped: &ScopedVerdict,
+        time: Timestamp,
+        report: OnChange<T>,
+    ) {
         let known = self.series.iter().position(|own| *own == scoped.series);
         let is_own_series = known.is_some() || self.series.is_empty();
         match scoped.verdict {
@@ -338,7 +343,7 @@ impl<T> Condition<T> {
     }
 
     /// Ends the episode, or abandons the on delay.
-    pub(super) fn end(&mut self, reason: Reason, time: Timestamp, report: Report<T>) {
+    pub(super) fn end(&mut self, reason: Reason, time: Timestamp, report: OnChange<T>) {
         if let Phase::Raised(mut episode) = std::mem::replace(&mut self.phase, Phase::Over) {
             let time = time.max(episode.raised);
             episode.is_stale &= reason == Reason::Stale;
@@ -358,7 +363,7 @@ impl<T> Condition<T> {
     }
 
     /// Moves every stored time by `by`, and reports an open episode's new start as a correction.
-    pub(super) fn shift(&mut self, by: Period, report: Report<T>) {
+    pub(super) fn shift(&mut self, by: Period, report: OnChange<T>) {
         self.postpone(by);
         self.group_since = self.group_since.map(|time| time + by);
         self.previous = self.previous.map(|(raised, ended)| (raised + by, ended + by));
@@ -376,7 +381,7 @@ impl<T> Condition<T> {
     }
 
     /// Records a reading that shows the condition still holds. A stale episode stops being stale.
-    fn confirm_holding(&mut self, time: Timestamp, report: Report<T>) {
+    fn confirm_holding(&mut self, time: Timestamp, report: OnChange<T>) {
         self.mark_seen(time);
         if let Phase::Raised(episode) = &mut self.phase
             && std::mem::take(&mut episode.is_stale)
@@ -392,7 +397,7 @@ impl<T> Condition<T> {
         }
     }
 
-    fn mark_stale(&mut self, time: Timestamp, report: Report<T>) {
+    fn mark_stale(&mut self, time: Timestamp, report: OnChange<T>) {
         if let Phase::Raised(episode) = &mut self.phase {
             (episode.is_stale, self.last_seen) = (true, time);
             report(Kind::Stale, time, episode);
@@ -400,7 +405,7 @@ impl<T> Condition<T> {
     }
 
     /// Turns a pending condition into an episode that starts at `time`, and reports it at `now`.
-    fn raise(&mut self, time: Timestamp, now: Timestamp, report: Report<T>) {
+    fn raise(&mut self, time: Timestamp, now: Timestamp, report: OnChange<T>) {
         let Phase::Pending { level, detail, .. } = std::mem::replace(&mut self.phase, Phase::Over)
         else {
             return;

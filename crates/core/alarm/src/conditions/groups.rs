@@ -8,7 +8,7 @@ use portent_event::{Period, Timestamp};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use crate::signal::{KeyPattern, Observation};
+use crate::signal::{KeyPattern, ScopedVerdict};
 use crate::transition::Subject;
 
 /// The most entries in a [`GroupStarts`]. At this size the older half is forgotten, and a forgotten
@@ -17,7 +17,7 @@ const CAPACITY: usize = 200_000;
 
 /// The time of the first event of each of one rule's groups.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Groups {
+pub(super) struct GroupStarts {
     /// The time of each group's first event, keyed by series. The map also has an entry for each
     /// alarm, keyed by [`alarm_hash`], with that time for the alarm's newest group.
     first_seen: BTreeMap<u64, Timestamp>,
@@ -28,13 +28,13 @@ fn alarm_hash(key: &str, sensor: &str) -> u64 {
     xxh3_64_with_seed(sensor.as_bytes(), xxh3_64(key.as_bytes()))
 }
 
-impl Groups {
+impl GroupStarts {
     pub(super) fn contains(&self, series: u64) -> bool {
         self.first_seen.contains_key(&series)
     }
 
     /// Records that the verdict's group had its first event at `time`.
-    pub(super) fn add(&mut self, scoped: &Observation, time: Timestamp) {
+    pub(super) fn add(&mut self, scoped: &ScopedVerdict, time: Timestamp) {
         if self.first_seen.len() >= CAPACITY {
             let mut all = Vec::from_iter(self.first_seen.iter().map(|(of, time)| (*time, *of)));
             let (older, ..) = all.select_nth_unstable(CAPACITY / 2);

@@ -20,9 +20,9 @@ use serde::{Deserialize, Serialize};
 
 use self::cadence::Cadence;
 pub(crate) use self::condition::{Condition, Phase};
-use self::condition::{Report, TimerContext};
-use self::groups::Groups;
-use crate::signal::{Basis, Clearance, KeyPattern, Observation, Policy, Signal, Verdict};
+use self::condition::{OnChange, TimerContext};
+use self::groups::GroupStarts;
+use crate::signal::{Basis, Clearance, KeyPattern, Policy, ScopedVerdict, Signal, Verdict};
 use crate::transition::{Episode, Reason, Subject, Transition};
 
 /// The most conditions for one entity. Beyond that, the one whose timer is due first is evicted.
@@ -63,7 +63,7 @@ struct Active<T> {
     /// When a rule's window began to fill again after the rule was restarted, by rule name.
     restarts: BTreeMap<String, Timestamp>,
     /// For each rule that alarms on too few events, when its groups had their first events.
-    groups: BTreeMap<String, Groups>,
+    groups: BTreeMap<String, GroupStarts>,
 }
 
 impl<T> Default for Conditions<T> {
@@ -94,12 +94,12 @@ impl<T> Conditions<T> {
 
     /// Records the first event of a `group by` group, from which its window begins to fill. Call
     /// this before applying any match of that event.
-    pub fn note_group(&mut self, rule: &str, scoped: &Observation, time: Timestamp) {
+    pub fn note_group(&mut self, rule: &str, scoped: &ScopedVerdict, time: Timestamp) {
         let groups = &mut self.active.get_or_insert_default().groups;
         groups.entry(rule.to_owned()).or_default().add(scoped, time);
     }
 
-    fn groups_of(&self, rule: &str) -> Option<&Groups> {
+    fn groups_of(&self, rule: &str) -> Option<&GroupStarts> {
         self.active.as_ref()?.groups.get(rule)
     }
 
@@ -117,7 +117,7 @@ impl<T> Conditions<T> {
 
     /// The rules whose verdicts must be passed to [`Self::handle_verdict`]. The list may have extra
     /// rules and duplicates.
-    pub fn observed_rules(&self) -> impl Iterator<Item = &str> {
+    pub fn watched_rules(&self) -> impl Iterator<Item = &str> {
         let first = self.iter().take(MAX_SCANNED).filter(|(_, it)| it.needs_readings());
         let further = self.iter().nth(MAX_SCANNED).map(|(subject, _)| &*subject.rule);
         let further = std::iter::successors(further, |rule| self.rule_after(rule));
@@ -155,7 +155,7 @@ impl<T> Conditions<T> {
     }
 
     /// The subjects of a rule that a verdict applies to.
-    pub(crate) fn subjects_of(&self, rule: &str, scoped: &Observation) -> Vec<Arc<Subject>> {
+    pub(crate) fn subjects_of(&self, rule: &str, scoped: &ScopedVerdict) -> Vec<Arc<Subject>> {
         let key = if let KeyPattern::Exact(key) = &scoped.key { Some(&**key) } else { None };
         let mut subjects = self.subjects(rule, key, scoped.sensor.as_deref());
         subjects.retain(|subject| scoped.is_about(subject));
@@ -287,7 +287,7 @@ impl<T: Clone> Conditions<T> {
         emit: Emit<T>,
     ) {
         let Signal { verdict, key, sensor, quantity, level, policy, clears } = signal;
-        self.clear(&clears, time, emit);
+        self.apply_clearances(&clears, time, emit);
         let subject = Subject { rule: rule.to_owned(), key, sensor, quantity };
         match verdict {
             Some(Verdict::Abnormal) => {
@@ -315,7 +315,12 @@ impl<T: Clone> Conditions<T> {
     }
 
     /// Ends the conditions that a match clears. A latched one ends after its off delay.
-    pub(crate) fn clear(&mut self, clears: &[Clearance], time: Timestamp, emit: Emit<T>) {
+    pub(crate) fn apply_clearances(
+        &mut self,
+        clears: &[Clearance],
+        time: Timestamp,
+        emit: Emit<T>,
+    ) {
         self.advance(time, emit);
         for Clearance { rule, key, sensor } in clears {
             for subject in self.subjects(rule, Some(key), sensor.as_deref()) {
@@ -326,17 +331,29 @@ impl<T: Clone> Conditions<T> {
     }
 
     /// Applies a reading's verdict on a rule's condition. Call this after the reading's matches.
-    pub fn observe(&mut self, rule: &str, scoped: &Observation, time: Timestamp, emit: Emit<T>) {
+    pub fn handle_verdict(
+        &mut self,
+        rule: &str,
+        scoped: &ScopedVerdict,
+        time: Timestamp,
+        emit: Emit<T>,
+    ) {
         self.advance(time, emit);
         for subject in self.subjects_of(rule, scoped) {
-            self.edit(&subject, emit, |it, report| it.observe(scoped, time, report));
+            self.edit(&subject, emit, |it, report| it.apply_verdict(scoped, time, report));
         }
         self.advance(time, emit);
     }
 
     /// Ends the rule's conditions for the key and sensor in `scope`, because the rule's state for
     /// them has been evicted.
-    pub fn evict(&mut self, rule: &str, scope: &Observation, time: Timestamp, emit: Emit<T>) {
+    pub fn handle_eviction(
+        &mut self,
+        rule: &str,
+        scope: &ScopedVerdict,
+        time: Timestamp,
+        emit: Emit<T>,
+    ) {
         self.advance(time, emit);
         // If the rule alarms on too few events, restart the wait for this group's window to fill.
         if self.groups_of(rule).is_some() {
@@ -433,7 +450,7 @@ impl<T: Clone> Conditions<T> {
     }
 
     /// Calls [`Self::edit`] on every condition.
-    fn edit_all(&mut self, emit: Emit<T>, work: impl Fn(&mut Condition<T>, Report<T>)) {
+    fn edit_all(&mut self, emit: Emit<T>, work: impl Fn(&mut Condition<T>, OnChange<T>)) {
         self.all_subjects().iter().for_each(|subject| self.edit(subject, emit, &work));
     }
 
@@ -442,7 +459,7 @@ impl<T: Clone> Conditions<T> {
         &mut self,
         wanted: &Subject,
         emit: Emit<T>,
-        work: impl FnOnce(&mut Condition<T>, Report<T>),
+        work: impl FnOnce(&mut Condition<T>, OnChange<T>),
     ) {
         if let Some((subject, condition)) = self.remove(wanted) {
             self.edit_and_insert(subject, condition, emit, work);
@@ -455,7 +472,7 @@ impl<T: Clone> Conditions<T> {
         subject: Arc<Subject>,
         mut condition: Box<Condition<T>>,
         emit: Emit<T>,
-        work: impl FnOnce(&mut Condition<T>, Report<T>),
+        work: impl FnOnce(&mut Condition<T>, OnChange<T>),
     ) {
         work(&mut condition, &mut |kind, time, episode: &Episode<T>| {
             emit(Transition { subject: subject.clone(), kind, time, episode: episode.clone() })

@@ -58,7 +58,7 @@ impl Simulation {
             let emit = &mut |transition| all.push(transition);
             conditions.note_event(at(second));
             conditions.handle_match("hot", self.signal(level), at(second), || second, emit);
-            let scoped = Observation {
+            let scoped = ScopedVerdict {
                 verdict: level.map_or(Verdict::Normal, |_| Verdict::Abnormal),
                 key: KeyPattern::Parts(Vec::new()),
                 sensor: None,
@@ -66,7 +66,7 @@ impl Simulation {
                 series: 0,
                 retention: Period::default(),
             };
-            conditions.observe("hot", &scoped, at(second), emit);
+            conditions.handle_verdict("hot", &scoped, at(second), emit);
             if number + 1 == skipped {
                 first = all.len();
             }

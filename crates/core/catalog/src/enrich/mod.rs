@@ -145,7 +145,7 @@ impl Enricher {
             }
             observation.push(output);
             let Some((sensor, is_on)) = observation.switch_state() else { continue };
-            let key = (sensor.key, reading.entity.clone());
+            let key = (sensor.mac_hash, reading.entity.clone());
             let switch = &sensor.spec.switch;
             let is_change = match uptime_ms {
                 None => state.switches.set_state(key, (reading.time, is_on), switch.initial),

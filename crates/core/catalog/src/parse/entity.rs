@@ -271,7 +271,7 @@ impl<'a> Builder<'a> {
         }
         self.checker.sensor = None;
         let sensors = by_mac.into_iter().map(|((key, mac), _, draft)| Sensor {
-            key: *key,
+            mac_hash: *key,
             mac: mac.clone(),
             spec: draft.spec.clone(),
         });

@@ -13,7 +13,7 @@ mod values;
 pub(crate) use self::running::RunningTotal;
 pub(crate) use self::state::{AccumulatorState, Accumulators, PASSED_WHERE};
 pub(crate) use self::summary::{MinMax, Summary};
-pub(crate) use self::values::Distinct;
+pub(crate) use self::values::DistinctValues;
 
 /// Panics because an accumulator was asked for a function that it does not compute. The rule
 /// compiler never plans that, so the caller's `match` must be missing a newly added function.

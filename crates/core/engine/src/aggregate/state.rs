@@ -8,7 +8,7 @@ use super::by_value::ByValue;
 use super::incremental::Incremental;
 use super::running::RunningTotal;
 use super::summary::{Extremum, FirstLast, IntegerSum, MinMax, Moments, Sum};
-use super::values::{Distinct, Sorted, Values};
+use super::values::{DistinctValues, Sorted, ValueQueue};
 use super::wrong_accumulator;
 
 /// The bit in a window row's `marks` that says it passed `where`. Each lower bit says that one
@@ -71,11 +71,11 @@ pub(crate) enum AccumulatorState {
     Max(Box<Incremental<Extremum<true>>>),
     FirstLast(Box<Incremental<FirstLast>>),
     /// Every value, in arrival order.
-    Values(Values),
+    Values(ValueQueue),
     /// Every value, sorted, for a median or a mean deviation.
     Sorted(Sorted),
     /// For an aggregate with `distinct`.
-    Distinct(Box<Distinct>),
+    Distinct(Box<DistinctValues>),
     /// For an outer join, whose rows are removed by value and not by id.
     ByValue(Box<ByValue>),
 }
@@ -92,7 +92,7 @@ impl AccumulatorState {
             AccumulatorKind::Min => Self::Min(Box::new(Incremental::new(order))),
             AccumulatorKind::Max => Self::Max(Box::new(Incremental::new(order))),
             AccumulatorKind::FirstLast => Self::FirstLast(Box::new(Incremental::new(order))),
-            AccumulatorKind::Values => Self::Values(Values::default()),
+            AccumulatorKind::Values => Self::Values(ValueQueue::default()),
             AccumulatorKind::Sorted => Self::Sorted(Sorted::default()),
         }
     }

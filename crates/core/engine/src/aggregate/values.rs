@@ -17,9 +17,9 @@ fn value_bytes(value: &Value) -> usize {
 
 /// Values with their ids, in order of arrival.
 #[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Values(VecDeque<(u64, Value)>);
+pub(crate) struct ValueQueue(VecDeque<(u64, Value)>);
 
-impl Values {
+impl ValueQueue {
     pub(super) fn add(&mut self, id: u64, value: Value) {
         self.0.push_back((id, value));
     }
@@ -104,7 +104,7 @@ impl SortedNumbers {
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Sorted {
     /// The values by row id, to find the number that a leaving row added.
-    pub(super) arrived: Values,
+    pub(super) arrived: ValueQueue,
     pub(super) numbers: SortedNumbers,
 }
 
@@ -127,25 +127,25 @@ impl Sorted {
 
 /// Passes each distinct value to an inner accumulator once.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Distinct {
+pub(crate) struct DistinctValues {
     pub(super) inner: AccumulatorState,
     /// The values by row id. `None` if no value is ever removed.
-    pub(super) arrived: Option<Values>,
+    pub(super) arrived: Option<ValueQueue>,
     /// For each distinct value: its id in `inner`, and how many rows have that value.
     occurrences: HashMap<Value, (u64, u64)>,
     /// The approximate total size of the keys of `occurrences`.
     value_bytes: usize,
 }
 
-impl Distinct {
+impl DistinctValues {
     pub(crate) fn new(inner: AccumulatorState, never_removes: bool) -> Self {
-        let arrived = (!never_removes).then(Values::default);
+        let arrived = (!never_removes).then(ValueQueue::default);
         Self { inner, arrived, occurrences: HashMap::new(), value_bytes: 0 }
     }
 
     pub(super) fn bytes(&self) -> usize {
         let occurrences = self.occurrences.len() * size_of::<(u64, u64)>() + self.value_bytes;
-        occurrences + self.inner.bytes() + self.arrived.as_ref().map_or(0, Values::bytes)
+        occurrences + self.inner.bytes() + self.arrived.as_ref().map_or(0, ValueQueue::bytes)
     }
 
     pub(super) fn add(&mut self, id: u64, value: Value) {

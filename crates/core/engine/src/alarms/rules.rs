@@ -2,7 +2,7 @@
 //! run` and backtests all use this code, and so agree.
 
 use hashbrown::HashMap;
-use portent_alarm::{Basis, Conditions, FleetConditions, Observation, Signal, Transition};
+use portent_alarm::{Basis, Conditions, FleetConditions, ScopedVerdict, Signal, Transition};
 use portent_event::{Timestamp, Value};
 use portent_plan::{self as plan, EvaluatedOn, Program};
 
@@ -16,7 +16,7 @@ use crate::exec::engine::Engine;
 /// [`Self::handle_output`] with each output of the engine, and finally [`Conditions::advance`].
 pub struct AlarmRules {
     /// Each rule's name and alarm, by rule number. `None` if it neither raises nor clears alarms.
-    rules: Vec<Option<(String, plan::Alarm)>>,
+    rules: Vec<Option<(String, plan::AlarmSpec)>>,
     /// The number of each rule that raises or clears alarms, by name.
     numbers: HashMap<String, usize>,
     /// For each rule number, the numbers of the rules whose alarms depend on that rule's state.
@@ -26,7 +26,7 @@ pub struct AlarmRules {
 /// Alarms that might end only because a rule has lost state, and so must not count as cleared.
 pub struct AlarmsInDoubt<'a> {
     /// The number of the rule that has lost state.
-    pub source_rule: usize,
+    pub lost_rule: usize,
     /// The key whose state was lost. Empty if it may be any key.
     pub key: &'a [Value],
     /// The entity whose event created the key, if the key itself names no entity and this is known.
@@ -39,7 +39,7 @@ impl AlarmRules {
     /// Collects a program's alarm rules.
     pub fn new(program: &Program) -> Self {
         let rules = Vec::from_iter(program.rules().iter().map(|rule| {
-            rule.alarm.clone().filter(|_| rule.reports).map(|alarm| (rule.name.clone(), alarm))
+            rule.alarm.clone().filter(|_| rule.is_reported).map(|alarm| (rule.name.clone(), alarm))
         }));
         let named = rules.iter().zip(0..);
         let numbers = named.filter_map(|(rule, number)| Some((rule.as_ref()?.0.clone(), number)));
@@ -60,14 +60,14 @@ impl AlarmRules {
     pub fn watch<T>(&self, conditions: &Conditions<T>, engine: &mut Engine) {
         match conditions.is_empty() {
             true => engine.watch([]),
-            false => self.watch_named(conditions.observed_rules(), engine),
+            false => self.watch_named(conditions.watched_rules(), engine),
         }
     }
 
     /// Makes the engine give verdicts for at least the rules that any entity in `fleet` needs.
     #[inline]
     pub fn watch_fleet<T>(&self, fleet: &mut FleetConditions<T>, engine: &mut Engine) {
-        fleet.scan_observed_rules().into_iter().for_each(|names| self.watch_named(names, engine));
+        fleet.scan_watched_rules().into_iter().for_each(|names| self.watch_named(names, engine));
     }
 
     /// Applies one output of the engine to the conditions of the entity that is being processed.
@@ -91,10 +91,10 @@ impl AlarmRules {
             Output::Verdict(verdict)
                 if let Some((rule, observation)) = self.observation(verdict) =>
             {
-                conditions.observe(rule, &observation, verdict.row.time, emit)
+                conditions.handle_verdict(rule, &observation, verdict.row.time, emit)
             }
             Output::Loss(loss) if let Some((rule, scope)) = self.alarms_to_close(loss) => {
-                conditions.evict(rule, &scope, loss.row.time, emit)
+                conditions.handle_eviction(rule, &scope, loss.row.time, emit)
             }
             _ => {}
         }
@@ -124,11 +124,11 @@ impl AlarmRules {
                 } else if !fleet.is_idle(&entity)
                     && let Some((rule, observation)) = self.observation(verdict)
                 {
-                    fleet.observe((&entity, rule), &observation, verdict.row.time, emit);
+                    fleet.handle_verdict((&entity, rule), &observation, verdict.row.time, emit);
                 }
             }
             Output::Loss(loss) if let Some((rule, scope)) = self.alarms_to_close(loss) => {
-                fleet.evict((&entity(loss.row), rule), &scope, loss.row.time, emit)
+                fleet.handle_eviction((&entity(loss.row), rule), &scope, loss.row.time, emit)
             }
             _ => {}
         }
@@ -165,7 +165,7 @@ impl AlarmRules {
     }
 
     /// A rule's name and alarm. `None` if it raises no alarm.
-    fn raising(&self, rule: usize) -> Option<&(String, plan::Alarm)> {
+    fn raising(&self, rule: usize) -> Option<&(String, plan::AlarmSpec)> {
         self.rules[rule].as_ref().filter(|(_, alarm)| alarm.level.is_some())
     }
 
@@ -183,10 +183,10 @@ impl AlarmRules {
 
     /// For a loss of state that closes alarms: the rule's name, and an [`Observation`] that selects
     /// the alarms to close. `None` if the loss closes no alarm.
-    pub fn alarms_to_close(&self, loss: Loss) -> Option<(&str, Observation)> {
+    pub fn alarms_to_close(&self, loss: Loss) -> Option<(&str, ScopedVerdict)> {
         let Loss { row, known, closes_alarms, .. } = loss;
         let (name, alarm) = self.rules.get(row.rule)?.as_ref().filter(|_| closes_alarms)?;
-        Some((name, alarm.observation_scope(row.values, |column| known[column])))
+        Some((name, alarm.verdict_scope(row.values, |column| known[column])))
     }
 
     /// The alarms that are in doubt because of the lost state that `output` reports. Alarms that
@@ -204,7 +204,7 @@ impl AlarmRules {
         };
         let doubted = self.dependents.get(source)?.iter().filter(|rule| spared != Some(**rule));
         let rules = doubted.filter_map(|rule| Some(self.rules[*rule].as_ref()?.0.as_str()));
-        Some(AlarmsInDoubt { source_rule: source, key, opener, rules: rules.collect() })
+        Some(AlarmsInDoubt { lost_rule: source, key, opener, rules: rules.collect() })
     }
 
     /// Makes the engine give verdicts for only the rules with these names.
@@ -231,16 +231,16 @@ impl AlarmRules {
         &self,
         conditions: Option<&Conditions<T>>,
         verdict: ConditionVerdict,
-    ) -> Option<(&str, Observation)> {
+    ) -> Option<(&str, ScopedVerdict)> {
         let (name, _) = self.rules[verdict.row.rule].as_ref()?;
         let is_new = !conditions.is_some_and(|it| it.knows_group(name, verdict.series));
         is_new.then(|| self.observation(verdict)).flatten()
     }
 
     /// Converts a verdict to its rule's name and an [`Observation`]. `None` if there is no alarm.
-    fn observation(&self, verdict: ConditionVerdict) -> Option<(&str, Observation)> {
+    fn observation(&self, verdict: ConditionVerdict) -> Option<(&str, ScopedVerdict)> {
         let ConditionVerdict { row, verdict, criterion, series } = verdict;
         let (name, alarm) = self.rules.get(row.rule)?.as_ref()?;
-        Some((name, alarm.observation(&alarm.criteria[criterion], row.values, verdict, series)))
+        Some((name, alarm.scoped_verdict(&alarm.criteria[criterion], row.values, verdict, series)))
     }
 }

@@ -114,7 +114,7 @@ impl<T: Clone + Default> AlarmRun<T> {
         listener: Listener<T>,
     ) {
         if let Some(doubt) = self.rules.alarms_in_doubt(output) {
-            let entity = match self.entity_locations[doubt.source_rule] {
+            let entity = match self.entity_locations[doubt.lost_rule] {
                 EntityLocation::Key(part) => doubt.key.get(part).map(entity_name),
                 _ => None,
             };

@@ -16,7 +16,7 @@ pub(crate) const CHUNK_LEN: usize = 1 << ChunkIndex::BITS;
 pub(crate) struct Chunk<'b> {
     pub(crate) len: usize,
     /// The field values of each record that is an event.
-    pub(crate) rows: [&'b [Value]; CHUNK_LEN],
+    pub(crate) values: [&'b [Value]; CHUNK_LEN],
     /// The type of each record that is an event.
     types: [Option<EventType>; CHUNK_LEN],
     /// The engine's time after each record.
@@ -44,12 +44,12 @@ pub(crate) struct SelectionsByType {
 impl<'b> Chunk<'b> {
     pub(crate) fn new() -> Self {
         let clocks = [Timestamp::default(); CHUNK_LEN];
-        Self { len: 0, rows: [&[]; CHUNK_LEN], types: [None; CHUNK_LEN], clocks, late_events: 0 }
+        Self { len: 0, values: [&[]; CHUNK_LEN], types: [None; CHUNK_LEN], clocks, late_events: 0 }
     }
 
     #[inline(always)]
     pub(crate) fn event(&self, at: usize) -> Event<'b> {
-        Event { ty: self.types[at].expect("only events are selected"), values: self.rows[at] }
+        Event { ty: self.types[at].expect("only events are selected"), values: self.values[at] }
     }
 
     /// Fills the chunk with the next records, and prefetches their values.
@@ -66,7 +66,7 @@ impl<'b> Chunk<'b> {
         for (at, Record { time, event }) in (0..CHUNK_LEN).zip(records) {
             if let Some(event) = event {
                 prefetch_line(event.values.as_ptr());
-                (self.rows[at], self.types[at]) = (event.values, Some(event.ty));
+                (self.values[at], self.types[at]) = (event.values, Some(event.ty));
                 late_events += u64::from(time < clock);
                 by_type.add(event.ty.index(), at);
             }

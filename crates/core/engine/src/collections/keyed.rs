@@ -58,7 +58,7 @@ struct Stored<T> {
     /// Free slots whose states are as good as new, and so can be reused as they are.
     free: Vec<u32>,
     /// Free slots whose states must be reset before they are reused.
-    evicted: Vec<u32>,
+    needs_reset: Vec<u32>,
     /// A counter that goes up whenever a key is added or touched.
     uses: u64,
     timers: Timers,
@@ -169,7 +169,7 @@ impl<T> Keyed<T> {
     /// Adds a key that is absent, and returns its slot. It reuses a removed key's state, or else
     /// gets a `fresh` one.
     pub(crate) fn add<'v>(&mut self, key: impl KeyRef<'v>, fresh: impl FnOnce() -> T) -> usize {
-        let Stored { slots, free, evicted, uses, .. } = &mut self.stored;
+        let Stored { slots, free, needs_reset: evicted, uses, .. } = &mut self.stored;
         let slot = if let Some(slot) = free.pop() {
             slot as usize
         } else if let Some(slot) = evicted.pop() {
@@ -266,16 +266,16 @@ impl<T> Keyed<T> {
     }
 
     /// Removes a key whatever its state. The state is not reused.
-    pub(crate) fn evict(&mut self, slot: usize) {
+    pub(crate) fn force_remove(&mut self, slot: usize) {
         self.remove(slot);
-        self.stored.evicted.extend(self.stored.free.pop());
+        self.stored.needs_reset.extend(self.stored.free.pop());
     }
 
     /// If there are more than `cap` keys, evicts the [least recently
     /// used](Self::eviction_candidates). Returns how many were evicted.
     pub(crate) fn shrink_to(&mut self, cap: usize) -> usize {
         let slots = self.eviction_candidates(cap);
-        slots.iter().for_each(|slot| self.evict(*slot));
+        slots.iter().for_each(|slot| self.force_remove(*slot));
         slots.len()
     }
 
@@ -456,7 +456,7 @@ impl<T> Default for Keyed<T> {
         Self::from_stored(Stored {
             slots: Vec::new(),
             free: Vec::new(),
-            evicted: Vec::new(),
+            needs_reset: Vec::new(),
             uses: 0,
             timers: Timers::default(),
         })

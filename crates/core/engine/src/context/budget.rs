@@ -81,7 +81,7 @@ impl BudgetTracker {
         (self.suspension, self.debt, self.steps_at_check) = (None, 0, self.steps);
         self.is_too_deep = false;
         self.estimate = SizeEstimate { step: self.steps, ..SizeEstimate::default() };
-        self.abort_at = self.steps + 2 * BURST_EVENTS * budget.steps;
+        self.abort_at = self.steps + 2 * BURST_EVENTS * budget.work_steps;
         self.check_soon();
     }
 
@@ -103,7 +103,7 @@ impl BudgetTracker {
 
     /// Charges one step, and returns the new count, which also serves as an increasing id.
     #[inline(always)]
-    pub(crate) fn step(&mut self) -> u64 {
+    pub(crate) fn charge_step(&mut self) -> u64 {
         self.steps += 1;
         self.steps
     }
@@ -117,7 +117,7 @@ impl BudgetTracker {
     #[inline(always)]
     pub(crate) fn end_event(&mut self) -> bool {
         self.events += 1;
-        self.step();
+        self.charge_step();
         self.is_check_due()
     }
 
@@ -194,10 +194,10 @@ impl BudgetTracker {
         let is_new_record = self.record.replace(record) != Some(record);
         let events = if is_new_record { std::mem::take(&mut self.events) } else { 0 };
         let taken = self.steps - std::mem::replace(&mut self.steps_at_check, self.steps);
-        self.debt = (self.debt + taken).saturating_sub(events.saturating_mul(budget.steps));
-        let burst = BURST_EVENTS * budget.steps;
+        self.debt = (self.debt + taken).saturating_sub(events.saturating_mul(budget.work_steps));
+        let burst = BURST_EVENTS * budget.work_steps;
         if self.debt > burst || self.is_exhausted() {
-            return Err(ExceededLimit::Work { steps_per_event: budget.steps });
+            return Err(ExceededLimit::Work { steps_per_event: budget.work_steps });
         }
         if self.steps >= self.estimate.next_step() {
             self.estimate =
@@ -214,7 +214,7 @@ impl BudgetTracker {
     /// Lets the rule continue after the entity that overloaded it has been evicted. The debt is
     /// reduced only to 15/16 of the maximum, so that a repeated overload is soon stopped.
     pub(crate) fn reduce_debt(&mut self, budget: &Budget) {
-        let burst = BURST_EVENTS * budget.steps;
+        let burst = BURST_EVENTS * budget.work_steps;
         self.debt = self.debt.min(burst - burst / 16);
         self.abort_at = self.steps + 2 * burst;
         self.check_soon();

@@ -114,7 +114,7 @@ impl<'a> RuleContext<'a> {
 impl WatchedRules {
     /// Whether the rule is watched, and so must give a verdict on its alarm's condition.
     #[inline(always)]
-    pub(crate) fn has(&self, rule: usize) -> bool {
+    pub(crate) fn contains(&self, rule: usize) -> bool {
         !self.0.is_empty() && self.0.binary_search(&rule).is_ok()
     }
 

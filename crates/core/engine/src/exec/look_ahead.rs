@@ -83,7 +83,7 @@ impl LookAhead {
 #[inline(always)]
 fn hash_keys(rule: &Rule, hits: &[Hit], chunk: &Chunk, hashes: &mut Vec<u64>) {
     let keys = &rule.keys.state.keys;
-    let events = hits.iter().map(|hit| chunk.rows[usize::from(hit.index)]);
+    let events = hits.iter().map(|hit| chunk.values[usize::from(hit.index)]);
     // Most keys have a single field, so give that case its own, faster loop.
     match rule.router.key_fields(hits[0].input).filter(|_| rule.keys.is_keyed) {
         Some(&[field]) => hashes.extend(events.map(|event| keys.hash_of([&event[field]]))),

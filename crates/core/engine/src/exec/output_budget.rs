@@ -93,7 +93,7 @@ impl OutputBudget {
     pub fn run(&mut self, engine: &mut Engine, sink: Sink, work: impl FnOnce(&mut Engine, Sink)) {
         self.records += 1;
         work(engine, &mut |output| {
-            if self.admits(output) {
+            if self.admit(output) {
                 sink(output);
             }
         });
@@ -104,7 +104,7 @@ impl OutputBudget {
 
     /// Counts an output against its rule's budget. Returns false if it must be dropped.
     #[inline]
-    fn admits(&mut self, output: Output) -> bool {
+    fn admit(&mut self, output: Output) -> bool {
         let (row, bytes) = match output {
             Output::Advance(Advance { row, event, .. }) => (row, row_bytes(event)),
             Output::Match(row)
@@ -120,14 +120,14 @@ impl OutputBudget {
         let (record, given) = &mut self.rules[row.rule].latest;
         let is_same_record = std::mem::replace(record, self.records) == self.records;
         *given = bytes + if is_same_record { *given } else { 0 };
-        *given <= FREE_BYTES || self.count(row, bytes)
+        *given <= FREE_BYTES || self.charge(row, bytes)
     }
 
     /// Adds a result's `bytes` to the totals, and returns false if the result must be dropped. One
     /// entity may use half of its rule's budget. Half of the other rules' output also counts
     /// against that budget, so many rules together can output about twice as much as one.
     #[cold]
-    fn count(&mut self, row: Row, bytes: usize) -> bool {
+    fn charge(&mut self, row: Row, bytes: usize) -> bool {
         let output = &mut self.rules[row.rule];
         if let Some(entity) = output.entity_part.and_then(|part| row.key.get(part)) {
             let own = output.by_entity.entry(entity.clone()).or_default();

@@ -99,7 +99,7 @@ impl Engine {
 /// key, of its rows, groups or `match_recognize` partitions.
 fn capped_items(keys: &Keys) -> usize {
     let within = |KeyState { matching, window, .. }: &KeyState| match matching {
-        MatchState::Recognize(state) => state.partitions().max(window.items()),
+        MatchState::Recognize(state) => state.partition_count().max(window.items()),
         _ => window.items(),
     };
     let table = &keys.state.keys;

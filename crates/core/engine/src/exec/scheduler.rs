@@ -177,7 +177,7 @@ impl Scheduler {
             index = index_of(&own[count - 1]);
             (cx.now, cx.record) = (chunk.clocks[index], first_record + (index - first) as u64);
             let is_earlier = match taken {
-                0 => rule.handle(chunk.rows[index], own, cx),
+                0 => rule.handle(chunk.values[index], own, cx),
                 _ => rule.enforce_limits_if_due(cx),
             };
             if is_earlier {

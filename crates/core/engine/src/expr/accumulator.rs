@@ -7,7 +7,7 @@ use super::env::Env;
 use super::number::NumberExpr;
 use super::predicate::{Predicate, passes};
 use super::value::CompiledExpr;
-use crate::aggregate::{AccumulatorState, Distinct};
+use crate::aggregate::{AccumulatorState, DistinctValues};
 
 /// An aggregate's compiled filter and argument. Each group has its own [`AccumulatorState`].
 pub(crate) struct Accumulator {
@@ -70,7 +70,7 @@ impl Accumulator {
         // support removal in any order.
         let inner = if self.never_removes() { RemovalOrder::Never } else { RemovalOrder::AnyOrder };
         let inner = AccumulatorState::new(self.plan.kind, inner);
-        AccumulatorState::Distinct(Box::new(Distinct::new(inner, self.never_removes())))
+        AccumulatorState::Distinct(Box::new(DistinctValues::new(inner, self.never_removes())))
     }
 
     /// A new state that has aggregated just these rows.

@@ -64,7 +64,7 @@ impl FieldPredicate {
         macro_rules! for_each_kind {
             ($($kind:ident),+) => {
                 match &self.wanted {
-                    $(Accepted::$kind { .. } => selection.retain(|at| self.holds(chunk.rows[at])),)+
+                    $(Accepted::$kind { .. } => selection.retain(|at| self.holds(chunk.values[at])),)+
                 }
             };
         }

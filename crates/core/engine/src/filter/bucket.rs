@@ -20,7 +20,7 @@ pub(super) type PendingFilter<'p> = (Hit, Vec<&'p Expr>);
 /// A set of filters: those that are tried one by one, and those that are indexed by a numeric
 /// bound.
 #[derive(Default)]
-pub(super) struct Bucket {
+pub(super) struct FilterBucket {
     pub(super) plain: Vec<Filter>,
     /// The filters that are indexed by a numeric bound.
     pub(super) bounded: Vec<BoundIndex>,
@@ -83,14 +83,14 @@ impl Filter {
         let mut passed = all.clone();
         self.fields.iter().for_each(|test| test.narrow(&mut passed, chunk));
         if let Some(test) = &self.rest {
-            let env = |at| Env { now: chunk.clocks[at], row: chunk.rows[at], ..Env::default() };
+            let env = |at| Env { now: chunk.clocks[at], row: chunk.values[at], ..Env::default() };
             passed.retain(|at| test.holds(&env(at)));
         }
         hits.extend(passed.positions().map(|at| Hit { index: at as ChunkIndex, ..self.hit }));
     }
 }
 
-impl Bucket {
+impl FilterBucket {
     pub(super) fn new(filters: Vec<PendingFilter>) -> Self {
         let mut bucket = Self::default();
         let many = filters.len() > MAX_UNINDEXED;

@@ -4,7 +4,7 @@
 use portent_event::{Event, Timestamp, Type, Value};
 use portent_plan::{Expr, Op, Program};
 
-use super::bucket::{Bucket, MAX_UNINDEXED, PendingFilter};
+use super::bucket::{FilterBucket, MAX_UNINDEXED, PendingFilter};
 use super::hit::{Hit, NO_HINT, hits_of, sort_hits};
 use crate::collections::{CHUNK_LEN, Chunk, ChunkIndex, Keyed, Selection, prefetch, prefetch_line};
 
@@ -18,7 +18,7 @@ pub(crate) struct FilterIndex {
 /// The filters on one event type.
 struct TypeIndex {
     /// The filters that are in none of the hash tables.
-    unhashed: Bucket,
+    unhashed: FilterBucket,
     tables: Vec<EqualityIndex>,
 }
 
@@ -27,7 +27,7 @@ struct EqualityIndex {
     /// The positions in the event of the fields that the filters compare.
     slots: Vec<usize>,
     /// The filters, keyed by the constants that they require the compared fields to equal.
-    buckets: Keyed<Bucket>,
+    buckets: Keyed<FilterBucket>,
 }
 
 impl FilterIndex {
@@ -72,7 +72,12 @@ impl FilterIndex {
         let has_bounded = !index.unhashed.bounded.is_empty();
         for at in all.positions().take_while(|_| has_bounded) {
             let first = hits.len();
-            index.unhashed.offer_bounded(chunk.rows[at], chunk.clocks[at], at as ChunkIndex, hits);
+            index.unhashed.offer_bounded(
+                chunk.values[at],
+                chunk.clocks[at],
+                at as ChunkIndex,
+                hits,
+            );
             sort_hits(&mut hits[first..]);
         }
         index.tables.iter().for_each(|table| table.offer_all(all, chunk, hits));
@@ -101,7 +106,7 @@ impl EqualityIndex {
     fn offer_all(&self, all: &Selection, chunk: &Chunk, hits: &mut Vec<Hit>) {
         let (mut hints, mut likely) = ([NO_HINT; CHUNK_LEN], all.clone());
         for at in all.positions() {
-            let hash = self.buckets.hash_of(self.key(chunk.rows[at]));
+            let hash = self.buckets.hash_of(self.key(chunk.values[at]));
             hints[at] = self.buckets.slot_hint(hash).unwrap_or(NO_HINT);
         }
         likely.retain(|at| hints[at] != NO_HINT);
@@ -110,7 +115,7 @@ impl EqualityIndex {
             prefetch(&*self.buckets[bucket].plain);
         }
         for at in likely.positions() {
-            let row = chunk.rows[at];
+            let row = chunk.values[at];
             let hint = hints[at] as usize;
             let first = hits.len();
             let is_right = self.buckets.has_key_at(hint, self.key(row));
@@ -125,7 +130,7 @@ impl EqualityIndex {
 impl TypeIndex {
     fn new(filters: Vec<PendingFilter>) -> Self {
         if filters.len() <= MAX_UNINDEXED {
-            return Self { unhashed: Bucket::new(filters), tables: Vec::new() };
+            return Self { unhashed: FilterBucket::new(filters), tables: Vec::new() };
         }
         let mut unhashed = Vec::new();
         let mut tables: Vec<(Vec<usize>, Keyed<Vec<PendingFilter>>)> = Vec::new();
@@ -148,11 +153,11 @@ impl TypeIndex {
         let tables = tables.into_iter().map(|(slots, pending)| {
             let mut table = Keyed::default();
             for slot in pending.slots() {
-                table.add(pending.key(slot), || Bucket::new(pending[slot].clone()));
+                table.add(pending.key(slot), || FilterBucket::new(pending[slot].clone()));
             }
             EqualityIndex { slots, buckets: table }
         });
-        Self { unhashed: Bucket::new(unhashed), tables: tables.collect() }
+        Self { unhashed: FilterBucket::new(unhashed), tables: tables.collect() }
     }
 }
 

@@ -117,7 +117,7 @@ impl ConditionOperator {
     }
 
     /// Ends the attempt without a match if its time limit has run out.
-    pub(crate) fn expire(open: &mut Option<OpenAttempt>, cx: &mut KeyContext) {
+    pub(crate) fn time_out(open: &mut Option<OpenAttempt>, cx: &mut KeyContext) {
         if open.as_ref().and_then(|it| it.progress.deadline).is_some_and(|due| due <= cx.now) {
             Self::abandon(open, cx);
         }
@@ -126,7 +126,7 @@ impl ConditionOperator {
     /// Ends the open attempt, if there is one, without a match.
     pub(crate) fn abandon(open: &mut Option<OpenAttempt>, cx: &mut KeyContext) {
         if let Some(attempt) = open.take() {
-            cx.signals.push(MatchSignal::Expired(attempt.progress));
+            cx.signals.push(MatchSignal::Failed(attempt.progress));
             cx.rows.recycle(attempt.row);
         }
     }

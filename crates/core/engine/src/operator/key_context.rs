@@ -50,7 +50,7 @@ pub(crate) enum MatchSignal {
     /// An attempt has taken a step. The row has the values that it has bound so far.
     Advanced(SharedRow, AttemptProgress),
     /// An attempt has ended without a match.
-    Expired(AttemptProgress),
+    Failed(AttemptProgress),
 }
 
 /// What a match operator needs while it works on one key.

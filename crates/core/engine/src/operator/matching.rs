@@ -149,7 +149,7 @@ impl MatchOperator {
     pub(crate) fn fire_timers(&self, state: &mut MatchState, cx: &mut KeyContext) {
         match (self, state) {
             (Self::Pattern(pattern), MatchState::Pattern(state)) => pattern.fire_timers(state, cx),
-            (_, MatchState::Steps(open)) => ConditionOperator::expire(open, cx),
+            (_, MatchState::Steps(open)) => ConditionOperator::time_out(open, cx),
             (Self::Recognize(rule), MatchState::Recognize(state)) => rule.fire_timers(state, cx),
             (_, MatchState::Stream) => {}
             _ => unreachable!("{MISMATCH}"),

@@ -118,7 +118,7 @@ impl<'r> FastPath<'r> {
         let mut count = 0;
         cx.now = chunk.clocks[usize::from(hit.index)];
         loop {
-            let result = self.take(chunk.rows[usize::from(hit.index)], hit, cx);
+            let result = self.take(chunk.values[usize::from(hit.index)], hit, cx);
             if result == FastResult::Declined {
                 return count;
             }

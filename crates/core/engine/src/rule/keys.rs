@@ -262,7 +262,7 @@ impl Keys {
         // Reset the state before freeing the slot, since checkpoints also include the contents of
         // freed slots.
         self.state.keys[slot] = self.pipeline.fresh(cx.now);
-        self.state.keys.evict(slot);
+        self.state.keys.force_remove(slot);
         self.state.budget.count_evicted_keys(1);
         attempts
     }

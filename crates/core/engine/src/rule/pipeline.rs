@@ -10,7 +10,7 @@ use portent_plan::{EvaluatedOn, Program, StepSet};
 use super::state::{KeyState, RuleState};
 use crate::collections::RowPool;
 use crate::context::{Advance, Options, Outcome, Output, Row, RuleContext, digest_of};
-use crate::operator::join::{Delta, Ids, Joined};
+use crate::operator::join::{Delta, Ids, JoinedRow};
 use crate::operator::key_context::{AttemptProgress, KeyContext, MatchSignal, Scratch};
 use crate::operator::matching::{MatchOperator, MatchState};
 use crate::operator::output::projection::Projection;
@@ -139,7 +139,7 @@ impl Pipeline {
             && self.signals.iter().any(|signal| matches!(signal, MatchSignal::Complete(..)))
         {
             recorder.completion =
-                Some(recorder.event(steps.trailing_zeros() as usize, event, Some(cx.now)));
+                Some(recorder.describe_event(steps.trailing_zeros() as usize, event, Some(cx.now)));
         }
         self.forward_signals(state, slot, event, cx);
         if let Some(recorder) = &mut self.window.projection.recorder {
@@ -238,7 +238,7 @@ impl Pipeline {
         for signal in self.signals.drain(..) {
             match signal {
                 MatchSignal::Complete(row, _) if is_one_change => {
-                    entered.push(Joined { ids: Ids::new(), row: row.to_vec() })
+                    entered.push(JoinedRow { ids: Ids::new(), row: row.to_vec() })
                 }
                 MatchSignal::Complete(row, progress) => {
                     let fired =
@@ -258,7 +258,7 @@ impl Pipeline {
                     (cx.sink)(Output::Advance(advance));
                     self.rows.recycle(bound);
                 }
-                MatchSignal::Expired(progress) => report_outcome(progress, None, cx),
+                MatchSignal::Failed(progress) => report_outcome(progress, None, cx),
             }
         }
         if !entered.is_empty() {

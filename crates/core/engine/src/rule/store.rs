@@ -130,7 +130,7 @@ impl StoreWriter<'_> {
         if let Some(slot) = self.keys.state.keys.find(key) {
             self.keys.abandon_attempts(slot, cx);
             self.keys.context.iter_mut().for_each(|index| index.set(slot, key, false));
-            self.keys.state.keys.evict(slot);
+            self.keys.state.keys.force_remove(slot);
         }
     }
 

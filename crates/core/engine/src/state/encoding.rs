@@ -83,7 +83,7 @@ structs! {
     OuterLink { probe, is_optional };
     OutputRate { mode, every, when_terminated };
     Pattern { nodes, root, atoms, width, restarts };
-    Position { variable, next, is_final };
+    AutomatonPosition { variable, next, is_final };
     Prior { back, value, slot };
     Probe { side, key, finds_null, conditions } ignoring index;
     Recognize {
@@ -107,7 +107,7 @@ enums! {
         0 Count, 1 IntegerSum, 2 Sum, 3 Moments, 4 MinMax, 5 Min, 6 Max, 7 FirstLast, 8 Values,
         9 Sorted
     }
-    Action { 0 Delete, 1 Update(assignments), 2 Insert(target, values) }
+    MergeAction { 0 Delete, 1 Update(assignments), 2 Insert(target, values) }
     AggregateFunction {
         0 Count, 1 Sum, 2 Mean, 3 StdDev, 4 Min, 5 Max, 6 Payload, 7 First, 8 Last, 9 Window,
         10 Median, 11 MeanDeviation

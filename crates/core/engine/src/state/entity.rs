@@ -169,7 +169,7 @@ impl Engine {
 
 fn remove_key(keys: &mut Keys, slot: usize) {
     keys.state.budget.attempts -= keys.attempts(slot).count();
-    keys.state.keys.evict(slot);
+    keys.state.keys.force_remove(slot);
 }
 
 fn insert_keys(keys: &mut Keys, saved: SavedKeys, has_new_thresholds: bool) {

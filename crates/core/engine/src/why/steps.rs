@@ -195,7 +195,7 @@ impl EventTest<'_> {
             None => FindingKind::Refused,
         };
         let mut readings = if is_stream { Vec::new() } else { recorder.readings(&wait.row, None) };
-        readings.push(recorder.event(number, event.values, Some(now)));
+        readings.push(recorder.describe_event(number, event.values, Some(now)));
         let evidence = Evidence::new(conditions, readings, 0);
         Finding::new(kind, &plan.text.steps[number].text, now, evidence)
     }

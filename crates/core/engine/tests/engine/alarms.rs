@@ -298,7 +298,7 @@ fn a_reading_ends_its_own_sensors_alarms_without_scanning_the_entitys_others() {
     }
     conditions.advance(at(2), emit);
     assert_eq!(ended, ["777"; 2]);
-    assert!(conditions.observed_rules().count() < 40);
+    assert!(conditions.watched_rules().count() < 40);
 }
 
 #[test]

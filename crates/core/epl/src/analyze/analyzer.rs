@@ -44,7 +44,7 @@ impl<'a> Analyzer<'a> {
         let mut env = Environment { source, options: options.clone(), ..Environment::default() };
         env.broken_names.extend(parsed.broken_names.iter().map(String::as_str));
         env.diagnostics.get_mut().clone_from(&parsed.errors);
-        env.errors.set(parsed.errors.len());
+        env.error_count.set(parsed.errors.len());
         let any_named = parsed.statements.iter().any(annotation::names_a_rule);
         let assigned_variables = parsed.statements.iter().flat_map(variable::assigned_by).collect();
         Self { env, any_named, assigned_variables, ..Self::default() }
@@ -78,7 +78,7 @@ impl<'a> Analyzer<'a> {
         };
         self.add_helpers(&name, statement.keyword)?;
         let alarm = alarm::implied_alarm(&draft.output);
-        let mut rule = Rule { reports, alarm, name, ..draft };
+        let mut rule = Rule { is_reported: reports, alarm, name, ..draft };
         storage::plan_storage(&mut rule);
         self.env.spend_on_copies(&rule, statement.keyword)?;
         self.declare_predicted_type(&rule);

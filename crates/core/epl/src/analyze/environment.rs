@@ -30,17 +30,17 @@ pub(crate) struct Environment<'a> {
     /// Names whose declaration had an error. Uses of these names report no further error.
     pub(crate) broken_names: HashSet<&'a str>,
     pub(crate) diagnostics: RefCell<Vec<Diagnostic>>,
-    pub(crate) errors: Cell<usize>,
+    pub(crate) error_count: Cell<usize>,
     /// The compiler's work on this file so far, counted in expression nodes. See `limits.rs`.
-    pub(crate) nodes: Cell<usize>,
+    pub(crate) nodes_spent: Cell<usize>,
     /// The source span whose work was last added to `nodes_spent`, for the limit's error.
     pub(crate) last_spent_on: Cell<Span>,
 }
 
 impl<'a> Environment<'a> {
     pub(crate) fn report(&self, diagnostic: Diagnostic) -> Reported {
-        if self.errors.get() < MAX_ERRORS {
-            self.errors
+        if self.error_count.get() < MAX_ERRORS {
+            self.error_count
                 .update(|errors| errors + usize::from(diagnostic.severity() == Severity::Error));
             self.diagnostics.borrow_mut().push(diagnostic);
         }

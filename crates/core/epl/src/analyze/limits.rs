@@ -25,14 +25,15 @@ pub(crate) const BYTES_PER_NODE: usize = 64;
 impl Environment<'_> {
     /// Fails once the file has exceeded the limit on nodes or on errors.
     pub(crate) fn check_limits(&self) -> Check<()> {
-        let within_limit = self.nodes.get() <= MAX_NODES && self.errors.get() < MAX_ERRORS;
+        let within_limit =
+            self.nodes_spent.get() <= MAX_NODES && self.error_count.get() < MAX_ERRORS;
         within_limit.then_some(()).ok_or(Reported)
     }
 
     /// Adds `nodes` to the count of the compiler's work, and fails if that exceeds the limit.
     pub(crate) fn spend(&self, nodes: usize, span: Span) -> Check<()> {
         self.check_limits()?;
-        self.nodes.update(|spent| spent + nodes);
+        self.nodes_spent.update(|spent| spent + nodes);
         self.last_spent_on.set(span);
         self.check_limits()
     }
@@ -46,7 +47,7 @@ impl Environment<'_> {
     /// Reports an error if the limit on nodes was exceeded. This is left to the end of analysis,
     /// since `without_diagnostics` might discard an error that was reported earlier.
     pub(crate) fn report_node_limit(&self) {
-        if self.nodes.get() > MAX_NODES {
+        if self.nodes_spent.get() > MAX_NODES {
             let message = format!("by here, the rules have more than {MAX_NODES} nodes");
             let error = Diagnostic::error("limit", self.last_spent_on.get(), message);
             self.report(error.help("split them into sets"));

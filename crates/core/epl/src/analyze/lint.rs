@@ -8,7 +8,7 @@ use portent_plan::{
 use crate::analyze::{Environment, StatementContext};
 use crate::diagnostic::{Diagnostic, Span};
 use crate::syntax::Parsed;
-use crate::syntax::ast::{self, Condition, ExprKind, Pattern, PatternKind, Select};
+use crate::syntax::ast::{self, ConditionRule, ExprKind, Pattern, PatternKind, Select};
 
 /// Common names of a field that identifies an entity. Each also matches with `id` after it.
 const ENTITY_WORDS: [&str; 13] = [
@@ -66,7 +66,7 @@ pub(crate) fn warn_of_numbered_key(cx: StatementContext, key: &ast::Expr) {
 
 /// Warns of a sequence whose steps may come from different entities.
 pub(crate) fn warn_of_untied_steps(cx: StatementContext, select: &Select, draft: &Rule) {
-    let (ast::Source::Pattern(written), MatchSpec::Pattern(pattern), Placement::Shared(_)) =
+    let (ast::StreamSource::Pattern(written), MatchSpec::Pattern(pattern), Placement::Shared(_)) =
         (&select.from.source, &draft.matching, &draft.placement)
     else {
         return;
@@ -111,7 +111,11 @@ pub(crate) fn warn_of_missing_time_limit(cx: StatementContext, pattern: &Pattern
 }
 
 /// Warns of a `CONDITION` that has no `WITHIN`, or no `PARTITION BY`.
-pub(crate) fn warn_of_loose_condition(cx: StatementContext, written: &Condition, steps: &[Input]) {
+pub(crate) fn warn_of_loose_condition(
+    cx: StatementContext,
+    written: &ConditionRule,
+    steps: &[Input],
+) {
     let span = cx.statement.keyword;
     if written.within.is_none() {
         let message =
@@ -150,7 +154,7 @@ pub(crate) fn warn_of_mixed_entities(cx: StatementContext, select: &Select, draf
     let fields = cx.fields(inputs[0].ty);
     let name = |keys: &[Expr]| Some(&fields.get(keys.first()?.as_field()?)?.name);
     let compares_rows = !windowing.accumulators.is_empty()
-        || output.results().chain(&windowing.filter).any(Expr::uses_prev);
+        || output.result_exprs().chain(&windowing.filter).any(Expr::uses_prev);
     let counted =
         windowing.windows.policies().any(|policy| matches!(policy, ExpiryPolicy::Length(_)));
     let (message, help) = match (name(&windowing.windows.group_by), name(&windowing.group_by)) {

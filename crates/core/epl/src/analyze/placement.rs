@@ -127,7 +127,12 @@ impl Placer<'_, '_> {
         }
         if windowing.windows.group_by.is_empty() {
             let accumulators = windowing.accumulators.iter().flat_map(AccumulatorSpec::exprs);
-            if output.results().chain(&windowing.filter).chain(accumulators).any(Expr::uses_prev) {
+            if output
+                .result_exprs()
+                .chain(&windowing.filter)
+                .chain(accumulators)
+                .any(Expr::uses_prev)
+            {
                 return Err("`prev` looks at every entity's events");
             }
             if windowing.windows.batch().is_some() {

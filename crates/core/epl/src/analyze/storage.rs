@@ -19,7 +19,7 @@ pub(crate) fn plan_storage(rule: &mut Rule) {
     let Rule { windowing, output, .. } = rule;
     let outputs_snapshots = !output.per_group
         && output.clause.as_ref().is_some_and(|it| it.has_mode(OutputMode::Snapshot));
-    let results = || output.results();
+    let results = || output.result_exprs();
     let accumulators = windowing.accumulators.iter().flat_map(AccumulatorSpec::exprs);
     let everything: Vec<&Expr> = results().chain(accumulators).chain(&windowing.filter).collect();
     let parts = everything.iter().flat_map(|expr| expr.walk());

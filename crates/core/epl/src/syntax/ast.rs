@@ -52,7 +52,7 @@ pub(crate) enum StatementKind {
     /// `on … delete`, `on … update` or `on … merge`
     Modify(Box<Modify>),
     /// `CONDITION … ACTION …`
-    Condition(Condition),
+    Condition(ConditionRule),
 }
 
 /// A type as it is written: `double`, `Wheel[]`.
@@ -133,7 +133,7 @@ pub(crate) struct ContextLevel {
 #[derive(Debug)]
 pub(crate) enum Partitioning {
     /// `partition by`
-    Keys(Vec<Partition>),
+    Keys(Vec<PartitionItem>),
     /// `group … as label`: the type, and each label with its condition.
     Categories(Filter, Vec<(Name, Expr)>),
     /// `coalesce by`: each hash expression with its event type, the number of partitions, and
@@ -148,14 +148,14 @@ pub(crate) enum Partitioning {
 /// What begins or ends a context partition. `after` is parsed as a pattern that is just a timer.
 #[derive(Debug)]
 pub(crate) struct Boundary {
-    pub(crate) source: Source,
+    pub(crate) source: StreamSource,
     /// The span of `@inclusive`, if it is given.
     pub(crate) inclusive: Option<Span>,
 }
 
 /// One item of `partition by`: `keys from Type(conditions)`.
 #[derive(Debug)]
-pub(crate) struct Partition {
+pub(crate) struct PartitionItem {
     pub(crate) keys: Vec<Name>,
     pub(crate) filter: Filter,
 }
@@ -194,7 +194,7 @@ pub(crate) struct Select {
 /// One stream of a `from` clause, with its windows and join options.
 #[derive(Debug)]
 pub(crate) struct Stream {
-    pub(crate) source: Source,
+    pub(crate) source: StreamSource,
     /// The alias, if the source is a pattern. Otherwise the alias is in [`Filter::alias`].
     pub(crate) alias: Option<Name>,
     pub(crate) windows: Windows,
@@ -244,7 +244,7 @@ pub(crate) enum OutputInterval {
 /// A `match_recognize` clause.
 #[derive(Debug)]
 pub(crate) struct Recognize {
-    pub(crate) partition: Vec<Expr>,
+    pub(crate) partition_by: Vec<Expr>,
     pub(crate) measures: Vec<Column>,
     /// Whether `all matches` is given, so that every match is reported, not only the preferred one.
     pub(crate) all_matches: bool,
@@ -331,7 +331,7 @@ pub(crate) enum Column {
 
 /// What a stream's rows come from.
 #[derive(Debug)]
-pub(crate) enum Source {
+pub(crate) enum StreamSource {
     Stream(Filter),
     Pattern(Pattern),
 }
@@ -365,15 +365,15 @@ pub(crate) enum Grouping {
 /// … insert into …`.
 #[derive(Debug)]
 pub(crate) struct Split {
-    pub(crate) source: Source,
-    pub(crate) branches: Vec<Branch>,
+    pub(crate) source: StreamSource,
+    pub(crate) branches: Vec<SplitBranch>,
     /// Whether `output all` sends an event to every branch that accepts it, not just the first.
     pub(crate) output_all: bool,
 }
 
 /// One `insert into` of a [`Split`].
 #[derive(Debug)]
-pub(crate) struct Branch {
+pub(crate) struct SplitBranch {
     pub(crate) insert: Insert,
     pub(crate) columns: Vec<Column>,
     /// The `where` condition.
@@ -382,7 +382,7 @@ pub(crate) struct Branch {
 
 /// `CONDITION … ACTION new Type(…)`
 #[derive(Debug)]
-pub(crate) struct Condition {
+pub(crate) struct ConditionRule {
     /// The groups of steps that `->` separates. The steps within a group, joined by `AND`, may
     /// occur in any order.
     pub(crate) phases: Vec<Vec<Filter>>,
@@ -462,7 +462,7 @@ pub(crate) enum ExprKind {
     Negate(Box<Expr>),
     Not(Box<Expr>),
     /// An infix operator with its operands: two, or more if the operator is associative.
-    Operator(Operator, Vec<Expr>),
+    Operator(InfixOp, Vec<Expr>),
     /// A predicate after its first operand, such as `x not between 1 and 5`.
     Test {
         test: Test,
@@ -495,7 +495,7 @@ pub(crate) struct Call {
 
 /// An operator that stands between its operands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Operator {
+pub(crate) enum InfixOp {
     Or,
     And,
     Bitwise(Bitwise),
@@ -525,20 +525,20 @@ pub(crate) enum Test {
 
 impl Stream {
     /// A stream with no window or alias, outside any join.
-    pub(crate) fn new(source: Source, span: Span) -> Self {
+    pub(crate) fn new(source: StreamSource, span: Span) -> Self {
         let (alias, windows, is_unidirectional, keeps_unmatched, on) = Default::default();
         Self { source, alias, windows, is_unidirectional, keeps_unmatched, on, span }
     }
 
     pub(crate) fn set_alias(&mut self, alias: Option<Name>) {
         match &mut self.source {
-            Source::Stream(filter) => filter.alias = alias,
-            Source::Pattern(_) => self.alias = alias,
+            StreamSource::Stream(filter) => filter.alias = alias,
+            StreamSource::Pattern(_) => self.alias = alias,
         }
     }
 
     pub(crate) fn filter(&self) -> Option<&Filter> {
-        if let Source::Stream(filter) = &self.source { Some(filter) } else { None }
+        if let StreamSource::Stream(filter) = &self.source { Some(filter) } else { None }
     }
 }
 

@@ -6,9 +6,9 @@ use std::fmt::{Display, Formatter, Result};
 use portent_event::Value;
 use portent_plan::{Arithmetic, java_text};
 
-use super::ast::{Call, Column, Expr, ExprKind, Operator, Test};
+use super::ast::{Call, Column, Expr, ExprKind, InfixOp, Test};
 
-impl Operator {
+impl InfixOp {
     /// The operator's precedence. A higher number binds tighter.
     pub(super) fn precedence(self) -> u8 {
         match self {

@@ -3,7 +3,7 @@
 
 use portent_event::{Timestamp, Value};
 
-use crate::model::{AttemptUpdate, Notice, Observation, ObservationKind};
+use crate::model::{AttemptUpdate, Notice, ProgressKind, ProgressReport};
 
 /// A real event, or an update on a prediction, for the rules that read predictions. Partitions
 /// deliver inputs in no fixed order, so the cascade sorts them by the derived `Ord` before it
@@ -71,8 +71,8 @@ impl CascadeInput {
 
     /// Converts an engine's report that an attempt has fired to an [`InputKind::Match`] input.
     /// `None` for any other report.
-    pub fn of_observation(rule: usize, progress: &Observation) -> Option<Self> {
-        matches!(progress.kind, ObservationKind::End { fired: true, .. })
+    pub fn of_progress(rule: usize, progress: &ProgressReport) -> Option<Self> {
+        matches!(progress.kind, ProgressKind::End { fired: true, .. })
             .then(|| Self::new(rule, progress.time, InputKind::Match, progress.subject, Vec::new()))
     }
 }

@@ -108,7 +108,7 @@ impl Cascade {
         };
         Some(Self {
             readers: RuleEngine::new(program, &plan.readers),
-            speculative: RuleEngine::new(program, &plan.shadows),
+            speculative: RuleEngine::new(program, &plan.speculative),
             types: types.collect(),
             names: rules.clone().map(|rule| xxh3_64(rule.name.as_bytes())).collect(),
             widths: rules.clone().map(|rule| rule.output.columns.len()).collect(),

@@ -50,17 +50,21 @@ impl Harness {
         batch.push_event(Timestamp::from_millis(time_ms), ty, values);
         self.forecaster.process(&mut self.engine, &batch, &mut |report| {
             let (time, entry) = match report {
-                Report::Result(Output::Match(row)) => {
+                ForecasterOutput::Result(Output::Match(row)) => {
                     (row.time, Logged::Match(row.values.to_vec()))
                 }
-                Report::Attempt { time, update: AttemptUpdate::Forecast(estimate), .. } => {
-                    (time, Logged::Forecast(last.insert(estimate.clone()).clone()))
-                }
-                Report::Attempt { time, update: AttemptUpdate::Outcome { fired }, .. } => {
-                    (time, Logged::Outcome(fired))
-                }
-                Report::Attempt { time, .. } => (time, Logged::Withdrawal),
-                Report::Result(_) => return,
+                ForecasterOutput::Attempt {
+                    time,
+                    update: AttemptUpdate::Forecast(estimate),
+                    ..
+                } => (time, Logged::Forecast(last.insert(estimate.clone()).clone())),
+                ForecasterOutput::Attempt {
+                    time,
+                    update: AttemptUpdate::Outcome { fired },
+                    ..
+                } => (time, Logged::Outcome(fired)),
+                ForecasterOutput::Attempt { time, .. } => (time, Logged::Withdrawal),
+                ForecasterOutput::Result(_) => return,
             };
             self.log.push((time.millis(), entry));
         });
@@ -92,12 +96,16 @@ impl Harness {
 /// A rule whose three steps may come in any order.
 const INTERSECTION: &str = "CONDITION E1 AND E2 AND E3 ACTION new Derived()";
 /// Options that select the paper's counting method, and report only predictions.
-const PAPER: Options =
-    Options { method: Method::Paper, min_probability: None, precision: None, report_all: false };
+const PAPER: Options = Options {
+    method: ForecastMethod::Paper,
+    min_probability: None,
+    precision: None,
+    report_all: false,
+};
 /// Options that select the paper's counting method, and report every forecast.
 const REPORT_ALL: Options = Options { report_all: true, ..PAPER };
 /// Options that select the learned method, and report every forecast.
-const LEARN_ALL: Options = Options { method: Method::Learned, ..REPORT_ALL };
+const LEARN_ALL: Options = Options { method: ForecastMethod::Learned, ..REPORT_ALL };
 
 #[test]
 fn reproduces_the_papers_table_1_and_worked_example() {

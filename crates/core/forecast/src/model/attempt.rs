@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::progress::Observation;
+use super::progress::ProgressReport;
 use crate::learn::{ExpertOutputs, ModelInput};
 use crate::scorecard::{Scorecard, Tally};
 use crate::trend::Trends;
@@ -213,7 +213,7 @@ impl Attempt {
 
     pub(super) fn add_point(
         &mut self,
-        progress: &Observation,
+        progress: &ProgressReport,
         state: StepSet,
         deadline: Option<Timestamp>,
     ) -> &mut ForecastPoint {

@@ -7,7 +7,7 @@ use portent_plan::StepSet;
 
 use super::attempt::{Attempt, ForecastPoint, NO_BOUND};
 use super::learned::StateStats;
-use super::{AttemptUpdate, Method, Model, Notice, Observation, Reason, Sink};
+use super::{AttemptUpdate, ForecastMethod, Model, Notice, ProgressReport, Reason, Sink};
 use crate::learn::logistic::{logit, sigmoid};
 
 /// A prediction is withdrawn once its probability is under this fraction of the threshold. The gap
@@ -57,7 +57,7 @@ impl Model {
         &mut self,
         id: AttemptId,
         mut attempt: Box<Attempt>,
-        progress: &Observation,
+        progress: &ProgressReport,
         trend: Option<[Period; 3]>,
         sink: Sink,
     ) {
@@ -68,7 +68,7 @@ impl Model {
         let stats = learned.states.get(&attempt.state());
         let left = time_left(attempt.last());
         let mut waits = trend;
-        if self.method == Method::Paper {
+        if self.method == ForecastMethod::Paper {
             attempt.points[at].probability = state.graph.probability(attempt.state());
             waits = stats.and_then(|stats| stats.waits.deciles());
         } else {
@@ -94,7 +94,7 @@ impl Model {
         if predicted {
             attempt.predicted_at = Some(progress.time);
         }
-        let is_revocable = attempt.is_active_prediction() && self.method == Method::Learned;
+        let is_revocable = attempt.is_active_prediction() && self.method == ForecastMethod::Learned;
         let least = self.least_probability();
         attempt.stale_at = None;
         if is_revocable && attempt.sample.is_none() && probability >= least && least > 0.0 {
@@ -128,7 +128,7 @@ impl Model {
 
     /// Fills in the missing steps, the values and the reasons of `self.estimate`. These are
     /// computed only for a forecast that is reported.
-    fn describe(&mut self, attempt: &Attempt, progress: &Observation) {
+    fn describe(&mut self, attempt: &Attempt, progress: &ProgressReport) {
         let estimate = &mut self.estimate;
         let taken = attempt.state();
         let branch = self.outline.branches.iter().find(|branch| *branch & taken != 0);
@@ -138,7 +138,7 @@ impl Model {
         refill(&mut estimate.missing, names, String::clone_from);
         progress.values.clone_into(&mut estimate.values);
         estimate.estimated = 0;
-        if self.method == Method::Paper {
+        if self.method == ForecastMethod::Paper {
             return;
         }
         let learned = &self.state.learned;

@@ -34,7 +34,7 @@ use crate::scorecard::{Scorecard, Tally};
 
 pub use self::attempt::NO_BOUND;
 pub use self::notice::{AttemptUpdate, Estimate, Notice, Reason, Sink};
-pub use self::progress::{Observation, ObservationKind};
+pub use self::progress::{ProgressKind, ProgressReport};
 
 /// The probability at which a forecast becomes a prediction, unless the rule sets its own.
 pub(crate) const DEFAULT_THRESHOLD: f64 = 0.5;
@@ -45,7 +45,7 @@ const MAX_ATTEMPTS: usize = 1_000_000;
 /// How probabilities are learned.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Method {
+pub enum ForecastMethod {
     /// Learns probabilities from the time left until the deadline, the fields of the attempt's
     /// events, and the time of day and week.
     #[default]
@@ -61,7 +61,7 @@ pub struct Model {
     outline: RuleOutline,
     /// The ids and names of the values that the model predicts from.
     layout: InputLayout,
-    method: Method,
+    method: ForecastMethod,
     /// Whether to give notices for all attempts, or only for predicted ones.
     reports_all: bool,
     state: ModelState,
@@ -105,7 +105,7 @@ impl ModelState {
 
 impl Model {
     /// An untrained model. With `reports_all` it gives notices for all attempts, predicted or not.
-    pub fn new(outline: RuleOutline, method: Method, reports_all: bool) -> Self {
+    pub fn new(outline: RuleOutline, method: ForecastMethod, reports_all: bool) -> Self {
         let mut model = Self {
             layout: InputLayout::new(&outline),
             outline,
@@ -142,13 +142,13 @@ impl Model {
     }
 
     /// Takes one report from the engine, and sends the resulting notices to `sink`.
-    pub fn handle(&mut self, progress: &Observation, sink: Sink) {
+    pub fn handle(&mut self, progress: &ProgressReport, sink: Sink) {
         if self.state.now < Some(progress.time) {
             self.state.now = Some(progress.time);
             self.learn_due(progress.time);
         }
         match progress.kind {
-            ObservationKind::Advance { attempt, taken, deadline, event } => {
+            ProgressKind::Advance { attempt, taken, deadline, event } => {
                 let Some(mut open) = self.take_or_open(attempt, progress.subject) else { return };
                 let before = open.state();
                 let is_counted = self.state.graph.enter(before, taken);
@@ -156,17 +156,17 @@ impl Model {
                 open.set_inputs(&self.layout, taken & !before, event);
                 self.forecast(attempt, open, progress, None, sink);
             }
-            ObservationKind::End { attempt, taken, fired } => {
+            ProgressKind::End { attempt, taken, fired } => {
                 self.state.scorecard.onsets += u64::from(fired);
                 let row = fired.then_some(progress.values);
                 self.resolve(attempt, progress.time, taken, row, sink)
             }
-            ObservationKind::Margins { margins, holds } => {
+            ProgressKind::Margins { margins, holds } => {
                 self.add_margins(progress, margins, holds, sink)
             }
-            ObservationKind::Firing => self.fire(progress, sink),
-            ObservationKind::Cancellation { attempt } => self.cancel(attempt, progress.time, sink),
-            ObservationKind::FiringCancellation => self.cancel_firing(progress, sink),
+            ProgressKind::Firing => self.fire(progress, sink),
+            ProgressKind::Cancellation { attempt } => self.cancel(attempt, progress.time, sink),
+            ProgressKind::FiringCancellation => self.cancel_firing(progress, sink),
         }
     }
 
@@ -177,7 +177,7 @@ impl Model {
 
     /// Fires the timers that were due before `now`, and retrains the model if cancellations call
     /// for it. Every earlier progress report must have been handled.
-    pub fn tick(&mut self, now: Timestamp, sink: Sink) {
+    pub fn fire_timers(&mut self, now: Timestamp, sink: Sink) {
         while let Some(&(due, timer, id)) = self.state.timers.first().filter(|first| first.0 < now)
         {
             self.state.timers.pop_first();
@@ -250,7 +250,7 @@ impl Model {
         let Some(mut attempt) = found else { return self.learn(id, None) };
         attempt.timers(id).for_each(|timer| _ = timers.remove(&timer));
         attempt.end(time, row);
-        if self.method == Method::Paper {
+        if self.method == ForecastMethod::Paper {
             return self.state.learned.learn_waits(&attempt);
         }
         ended.insert((due, id), attempt);
@@ -269,7 +269,7 @@ impl Model {
         }
         let ModelState { learned, open, ended, unrefreshed, .. } = &self.state;
         let unfinished = open.len() + ended.len();
-        if self.method == Method::Learned && learned.is_stale(*unrefreshed, unfinished) {
+        if self.method == ForecastMethod::Learned && learned.is_stale(*unrefreshed, unfinished) {
             self.state.refresh(now);
         }
         if has_learned && self.outline.precision.is_some() {

@@ -9,7 +9,7 @@ use portent_plan::StepSet;
 
 /// A model's input: the engine's report on one attempt or series.
 #[derive(Clone, Copy)]
-pub struct Observation<'a> {
+pub struct ProgressReport<'a> {
     /// The engine's time when it made the report.
     pub time: Timestamp,
     /// The rule's output row, as far as it is known.
@@ -19,13 +19,13 @@ pub struct Observation<'a> {
     /// A hash that identifies the attempt's key, or the series.
     pub subject: u64,
     /// What has happened to the attempt or series.
-    pub kind: ObservationKind<'a>,
+    pub kind: ProgressKind<'a>,
 }
 
 /// What has happened, according to a [`ProgressReport`].
 #[derive(Clone, Copy)]
 #[expect(missing_docs, reason = "the fields are those of the engine's outputs")]
-pub enum ObservationKind<'a> {
+pub enum ProgressKind<'a> {
     /// An attempt has taken a step with `event`, and now has the steps `taken`.
     Advance { attempt: AttemptId, taken: StepSet, deadline: Option<Timestamp>, event: &'a [Value] },
     /// An attempt has fired or failed.
@@ -41,7 +41,7 @@ pub enum ObservationKind<'a> {
     FiringCancellation,
 }
 
-impl<'a> Observation<'a> {
+impl<'a> ProgressReport<'a> {
     /// Converts an engine's output into its rule's index and a report. `None` for output that
     /// models do not use.
     #[inline]
@@ -49,21 +49,20 @@ impl<'a> Observation<'a> {
         let (row, pending, subject, kind) = match output {
             Output::Advance(step) => {
                 let portent_engine::Advance { row, attempt, taken, deadline, event, .. } = step;
-                let kind = ObservationKind::Advance { attempt, taken, deadline, event };
+                let kind = ProgressKind::Advance { attempt, taken, deadline, event };
                 (row, step.pending, row.key_digest(), kind)
             }
             Output::Outcome(end) => {
                 let portent_engine::Outcome { time, attempt, taken, fired, values, .. } = end;
-                let kind = ObservationKind::End { attempt, taken, fired };
+                let kind = ProgressKind::End { attempt, taken, fired };
                 let subject = end.key_digest;
                 return Some((end.rule, Self { time, values, pending: 0, subject, kind }));
             }
             Output::Margins(reading) => {
-                let kind =
-                    ObservationKind::Margins { margins: reading.margins, holds: reading.holds };
+                let kind = ProgressKind::Margins { margins: reading.margins, holds: reading.holds };
                 (reading.row, reading.pending, reading.series, kind)
             }
-            Output::Firing { row, series } => (row, 0, series, ObservationKind::Firing),
+            Output::Firing { row, series } => (row, 0, series, ProgressKind::Firing),
             _ => return None,
         };
         Some((row.rule, Self { time: row.time, values: row.values, pending, subject, kind }))

@@ -11,7 +11,7 @@ use crate::graph::Graph;
 /// A hash of what a trained model depends on: the rule's steps and fields, how they combine, and
 /// how far ahead it is forecast. The limits in comparisons are left out.
 fn signature(outline: &RuleOutline) -> u64 {
-    let horizon = outline.horizon.as_ref().map(|horizon| (horizon.within, &horizon.ways));
+    let horizon = outline.horizon.as_ref().map(|horizon| (horizon.within, &horizon.alternatives));
     // Exported models store this hash, so it is built from tuples, which stay the same when the
     // plan's structs change.
     let steps = Vec::from_iter(outline.steps.iter().map(|step| {

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::attempt::{Attempt, NO_BOUND, WindowSample};
 use super::cancellation::CANCELLED;
-use super::{AttemptUpdate, MAX_ATTEMPTS, Model, ModelState, Notice, Observation, Sink};
+use super::{AttemptUpdate, MAX_ATTEMPTS, Model, ModelState, Notice, ProgressReport, Sink};
 use crate::encoding::mix;
 use crate::learn::ModelInput;
 use crate::trend::Trends;
@@ -65,7 +65,7 @@ impl Model {
     /// series, if it is quiet and a forecast is due.
     pub(super) fn add_margins(
         &mut self,
-        progress: &Observation,
+        progress: &ProgressReport,
         margins: &[f64],
         holds: bool,
         sink: Sink,
@@ -134,7 +134,7 @@ impl Model {
     }
 
     /// Handles a series' firing, which may be a late one from a correction.
-    pub(super) fn fire(&mut self, progress: &Observation, sink: Sink) {
+    pub(super) fn fire(&mut self, progress: &ProgressReport, sink: Sink) {
         let (subject, time) = (progress.subject, progress.time);
         let is_past = |series: &Series| time < series.trends.time || Some(time) < series.fired_at;
         let is_late = self.state.series.get(&subject).is_some_and(is_past);
@@ -164,7 +164,7 @@ impl Model {
 
     /// Undoes one of a series' matches. If no other match remains at that time, the attempts that
     /// it ended are reopened, or credited to the next firing.
-    pub(super) fn cancel_firing(&mut self, progress: &Observation, sink: Sink) {
+    pub(super) fn cancel_firing(&mut self, progress: &ProgressReport, sink: Sink) {
         let (subject, time) = (progress.subject, progress.time);
         let firings = self.journal.as_mut().map(|journal| &mut journal.firings);
         let entry = firings.map(|firings| firings.entry((subject, time)));
@@ -186,13 +186,13 @@ impl Model {
         }
         self.reopen_samples(subject, previous, time, sink);
         if let Some(time) = next {
-            self.resolve_up_to_firing(&Observation { time, values: &[], ..*progress }, sink);
+            self.resolve_up_to_firing(&ProgressReport { time, values: &[], ..*progress }, sink);
         }
     }
 
     /// Ends the series' attempts that opened at or before the firing in `progress`. An attempt
     /// counts as fired if the firing is within its deadline, and otherwise as failed.
-    fn resolve_up_to_firing(&mut self, progress: &Observation, sink: Sink) {
+    fn resolve_up_to_firing(&mut self, progress: &ProgressReport, sink: Sink) {
         self.fail_overdue(progress, sink);
         let ModelState { series, open, .. } = &mut self.state;
         let Some(series) = series.get_mut(&progress.subject) else { return };
@@ -266,7 +266,7 @@ impl Model {
 
     /// Ends as failed the series' attempts whose deadlines are before `progress`. Their timers may
     /// not have fired yet, since an entity's clock can be ahead of the model's.
-    fn fail_overdue(&mut self, progress: &Observation, sink: Sink) {
+    fn fail_overdue(&mut self, progress: &ProgressReport, sink: Sink) {
         while let Some(series) = self.state.series.get_mut(&progress.subject)
             && let Some(&id) = series.attempts.first()
         {

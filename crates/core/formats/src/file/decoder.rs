@@ -16,7 +16,7 @@ use crate::syntax::parquet::file::ParquetFile;
 use crate::syntax::parquet::frames::Frame;
 use crate::syntax::parquet::rows::ParquetRows;
 use crate::syntax::parser::RowParser;
-use crate::syntax::row::Row;
+use crate::syntax::row::ParsedRow;
 use crate::text::lines::Lines;
 use crate::time::parser::TimeParser;
 
@@ -115,7 +115,7 @@ pub(crate) trait Build {
         line: u64,
     ) -> bool {
         if ambiguity != Ambiguity::DecimalMark {
-            return self.times().observe(ambiguity, (&layout.time, cells), line);
+            return self.times().learn_ahead(ambiguity, (&layout.time, cells), line);
         }
         self.learn_decimal_mark(cells, layout);
         self.knows_decimal_mark()
@@ -136,7 +136,7 @@ pub(crate) trait Build {
 }
 
 /// Decodes an input that has one record in each row, without a mapping.
-pub(crate) struct Decoder<B> {
+pub(crate) struct RowDecoder<B> {
     pub(crate) builder: B,
     /// The parser for the input's format. `None` until the format has been detected.
     parser: Option<RowParser>,
@@ -188,7 +188,7 @@ impl<R> Decoded<R> {
 /// ambiguity and the error to fail with if later rows do not resolve it.
 type RowOutcome = Result<Option<(Ambiguity, ReadError)>, ReadError>;
 
-impl<B: Build> Decode for Decoder<B> {
+impl<B: Build> Decode for RowDecoder<B> {
     type Output = B::Output;
 
     fn splits_arrays(&self) -> bool {
@@ -225,18 +225,18 @@ impl<B: Build> Decode for Decoder<B> {
             }
             let start = *lines;
             let built = match parser.next_row(lines, &mut cells, self.builder.resolver()) {
-                Ok(Row::Cells(layout)) => {
+                Ok(ParsedRow::Cells(layout)) => {
                     build_row(&mut self.builder, &cells, layout, start.number, out)
                         .inspect(|()| self.builder.learn_template(start, &cells, layout))
                 }
-                Ok(Row::Header) => {
+                Ok(ParsedRow::Header) => {
                     if parser.has_semicolons() {
                         self.builder.expect_decimal_comma();
                     }
                     continue;
                 }
-                Ok(Row::Units | Row::Skipped) => continue,
-                Ok(Row::Unfinished) => return Ok(StopReason::OutOfText),
+                Ok(ParsedRow::Units | ParsedRow::Skipped) => continue,
+                Ok(ParsedRow::Unfinished) => return Ok(StopReason::OutOfText),
                 Err(fault) => Err(fault),
             };
             if let Some((ambiguity, error)) = out.record_result(built, start.number)? {
@@ -293,7 +293,7 @@ impl<B: Build> Decode for Decoder<B> {
     }
 }
 
-impl<B: Build> Decoder<B> {
+impl<B: Build> RowDecoder<B> {
     pub(crate) fn new(builder: B) -> Self {
         Self { builder, parser: None, lookahead: None }
     }
@@ -377,10 +377,10 @@ impl Lookahead {
         while !has_seen_enough && !lines.rest.is_empty() {
             let line = lines.number;
             match self.parser.next_row(&mut lines, &mut cells, builder.resolver()) {
-                Ok(Row::Cells(layout)) => {
+                Ok(ParsedRow::Cells(layout)) => {
                     has_seen_enough = builder.learn_ahead(self.ambiguity, &cells, layout, line);
                 }
-                Ok(Row::Unfinished) => break,
+                Ok(ParsedRow::Unfinished) => break,
                 // A bad line is reported when the decoder itself reaches it.
                 Ok(_) | Err(_) => {}
             }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::error::{ErrorKind, ReadError};
-use crate::syntax::parquet::file::{ParquetFile, Storage};
+use crate::syntax::parquet::file::{ParquetBytes, ParquetFile};
 use crate::text::stream::{ByteStream, gunzip, is_parquet, peek};
 
 /// The size limit for a Parquet stream that cannot seek, and so must be buffered whole.
@@ -79,7 +79,7 @@ impl ByteInput {
             return Ok(InputContent::Text(whole));
         }
         let storage = match file.filter(|_| !was_packed) {
-            Some(file) => Storage::File(file),
+            Some(file) => ParquetBytes::File(file),
             None => {
                 let mut bytes = Vec::new();
                 let limit = MAX_HELD_PARQUET_BYTES as u64 + 1;
@@ -89,7 +89,7 @@ impl ByteInput {
                         "Parquet from a pipe or in gzip may have 256 MiB; give it as a plain file";
                     return Err(ReadError::new(ErrorKind::TooLarge, None, cause));
                 }
-                Storage::Memory(bytes.into())
+                ParquetBytes::Memory(bytes.into())
             }
         };
         ParquetFile::open(storage, bytes_read).map(InputContent::Parquet)

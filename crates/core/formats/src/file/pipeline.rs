@@ -22,7 +22,7 @@ const MAX_HOLD: Duration = Duration::from_millis(250);
 
 /// The pipeline behind both [`EventReader`](crate::EventReader) and
 /// [`ReadingReader`](crate::ReadingReader).
-pub(crate) struct Pipeline<D: Decode> {
+pub(crate) struct FilePipeline<D: Decode> {
     input: InputState,
     options: ReadOptions,
     pub(crate) decoder: D,
@@ -99,7 +99,7 @@ impl TextProducer {
     }
 }
 
-impl<D: Decode> Pipeline<D> {
+impl<D: Decode> FilePipeline<D> {
     pub(crate) fn new(input: ByteInput, decoder: D, options: &ReadOptions) -> Self {
         Self {
             input: InputState::Unopened(Some(input)),

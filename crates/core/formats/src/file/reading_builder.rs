@@ -37,7 +37,7 @@ impl Build for ReadingBuilder {
     }
 
     fn expect_decimal_comma(&mut self) {
-        self.assembler.marks.expects_commas = true;
+        self.assembler.decimal_marks.expects_commas = true;
     }
 
     fn build(
@@ -47,7 +47,7 @@ impl Build for ReadingBuilder {
         line: u64,
         out: &mut Decoded<Readings>,
     ) -> Result<(), Fault> {
-        let marks = &mut self.assembler.marks;
+        let marks = &mut self.assembler.decimal_marks;
         let column = layout.time.main;
         if cells[column].syntax == Syntax::Untyped {
             marks.learn(cells);
@@ -79,7 +79,7 @@ impl Build for ReadingBuilder {
         readings: &mut Readings,
     ) -> Option<()> {
         let time = frame.time(row, layout, &mut self.times)?;
-        if self.assembler.marks.is_given() || frame.has_only(row, layout.time.main) {
+        if self.assembler.decimal_marks.is_given() || frame.has_only(row, layout.time.main) {
             return None;
         }
         let roles = layout.roles.as_deref_mut()?;
@@ -98,10 +98,10 @@ impl Build for ReadingBuilder {
     }
 
     fn learn_decimal_mark(&mut self, cells: &[Cell<'_>], _: &mut Layout) {
-        self.assembler.marks.learn(cells);
+        self.assembler.decimal_marks.learn(cells);
     }
 
     fn knows_decimal_mark(&self) -> bool {
-        self.assembler.marks.is_resolved()
+        self.assembler.decimal_marks.is_resolved()
     }
 }

@@ -9,7 +9,7 @@ use crate::schema::resolver::ColumnResolver;
 use crate::syntax::csv::other_rows;
 use crate::syntax::csv::table::CsvParser;
 use crate::syntax::detect::{Detected, detect_format};
-use crate::syntax::row::Row;
+use crate::syntax::row::ParsedRow;
 use crate::text::lines::Lines;
 use crate::value::convert;
 use crate::value::number::{self, NumberParser};
@@ -48,13 +48,15 @@ impl TextTable {
         while !lines.rest.is_empty() {
             let line = lines.number;
             let row = table.next_row(&mut lines, &mut cells, &mut resolver);
-            if let Ok(Row::Header) = row
+            if let Ok(ParsedRow::Header) = row
                 && !other_rows::is_header_again(&cells, &header.names)
             {
                 let cause = "this is another header; import each table alone";
                 return Err(BadLine::skipped(line, cause));
             }
-            if let Row::Cells(_) = row.map_err(|f| BadLine::skipped(line, f.into_problem()))? {
+            if let ParsedRow::Cells(_) =
+                row.map_err(|f| BadLine::skipped(line, f.into_problem()))?
+            {
                 decimal_mark =
                     decimal_mark.or_else(|| cells.iter().find_map(number::unambiguous_mark));
                 rows.push((line, cells.iter().map(|cell| cell.text.trim().to_owned()).collect()));

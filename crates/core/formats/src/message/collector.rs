@@ -124,9 +124,9 @@ impl Collector {
             (None, Some(entity)) => EntityOrigin::KeyOr(entity),
             (None, None) => EntityOrigin::Key,
         };
-        self.assembler.marks.reset();
+        self.assembler.decimal_marks.reset();
         if cells.iter().any(|cell| cell.syntax == Syntax::Untyped) {
-            self.assembler.marks.learn(cells);
+            self.assembler.decimal_marks.learn(cells);
         }
         let head = ReadingHeader { time, ty: within_limit("type", ty)?, id, entity };
         let reading = self.assembler.assemble(cells, roles, head)?;

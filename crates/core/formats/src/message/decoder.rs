@@ -85,7 +85,7 @@ impl PayloadDecoder {
 
     /// The parser for the mapping's source with this index, or with `None` for unmapped messages.
     pub(super) fn parser(&mut self, source: Option<usize>) -> &mut MessageParser {
-        let PayloadOptions { mapping, reading, .. } = &self.options;
+        let PayloadOptions { mapping, read_options: reading, .. } = &self.options;
         self.parsers[source.map_or(0, |at| at + 1)].get_or_insert_with(|| {
             let source = source.map(|at| mapping.sources[at].clone());
             MessageParser::new(source, reading)

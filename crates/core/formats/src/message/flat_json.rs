@@ -7,7 +7,7 @@ use super::reading_plan::ReadingPlan;
 use crate::cell::Cell;
 use crate::error::Fault;
 use crate::syntax::json_lines::JsonLinesParser;
-use crate::syntax::row::Row;
+use crate::syntax::row::ParsedRow;
 use crate::syntax::templates::Templates;
 use crate::text::lines::{Lines, MAX_LINE_BYTES};
 
@@ -41,7 +41,8 @@ impl FlatJsonParser {
             let mut after = *lines;
             check_length(after.next().unwrap_or_default()).inspect_err(|_| *lines = after)?;
         }
-        let Row::Cells(layout) = self.json.next_row(lines, cells, &mut collector.resolver)? else {
+        let ParsedRow::Cells(layout) = self.json.next_row(lines, cells, &mut collector.resolver)?
+        else {
             return Ok(());
         };
         collector.add_flat(cells, layout, mapped, envelope)?;

@@ -118,7 +118,7 @@ impl MappedFile {
             FileForm::Recording => {
                 let line = lines.next().unwrap_or_default();
                 if let Some((topic, message)) = self.split_topic(line) {
-                    let now = self.decoder.options.reading.now.unwrap_or_default();
+                    let now = self.decoder.options.read_options.now.unwrap_or_default();
                     let mut payload = Payload::new(message.as_bytes(), now);
                     payload.topic = Some(topic);
                     self.decoder.decode(&payload, readings, rejected);

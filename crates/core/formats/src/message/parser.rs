@@ -103,7 +103,7 @@ impl MessageParser {
         }
         let format = declared.or_else(|| self.guess(&body.text));
         let format = format.ok_or_else(|| Fault::bad_line(NOT_UNDERSTOOD))?;
-        self.collector.assembler.marks.expects_commas = false;
+        self.collector.assembler.decimal_marks.expects_commas = false;
         if matches!(format, Format::Csv | Format::LineProtocol(_)) {
             return self.add_tabular(&body, format, envelope);
         }

@@ -21,7 +21,7 @@ pub struct PayloadOptions {
     /// The mapping for devices with message layouts of their own.
     pub mapping: Mapping,
     /// The key field, and the defaults for times and numbers that a mapping's source may override.
-    pub reading: ReadOptions,
+    pub read_options: ReadOptions,
 }
 
 /// One message, or a batch of whole lines, with its transport metadata.

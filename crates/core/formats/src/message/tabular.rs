@@ -12,7 +12,7 @@ use crate::syntax::csv::table::CsvParser;
 use crate::syntax::detect::{Detected, detect_format};
 use crate::syntax::format::Format;
 use crate::syntax::parser::RowParser;
-use crate::syntax::row::Row;
+use crate::syntax::row::ParsedRow;
 use crate::text::lines::Lines;
 use crate::time::notation::CountUnit;
 
@@ -60,7 +60,7 @@ impl MessageParser {
             _ => self.open_table(lines)?.map(|table| RowParser::Csv(table.into())),
         };
         let heading = start.rest[..start.rest.len() - lines.rest.len()].to_owned();
-        self.collector.assembler.marks.expects_commas =
+        self.collector.assembler.decimal_marks.expects_commas =
             parser.as_ref().is_some_and(RowParser::has_semicolons);
         Ok(parser.map(|parser| TabularParser { parser, format, heading, first_line: lines.number }))
     }
@@ -107,21 +107,22 @@ impl MessageParser {
         let row = tabular.parser.next_row(lines, &mut cells, &mut self.collector.resolver);
         let text = &start.rest[..start.rest.len() - lines.rest.len()];
         let added = match body.map_or(Ok(()), |body| body.check(text)).and(row) {
-            Ok(Row::Unfinished) => return false,
-            Ok(Row::Skipped) => Ok(()),
-            Ok(Row::Header) => {
+            Ok(ParsedRow::Unfinished) => return false,
+            Ok(ParsedRow::Skipped) => Ok(()),
+            Ok(ParsedRow::Header) => {
                 text.clone_into(&mut tabular.heading);
-                self.collector.assembler.marks.expects_commas = tabular.parser.has_semicolons();
+                self.collector.assembler.decimal_marks.expects_commas =
+                    tabular.parser.has_semicolons();
                 Ok(())
             }
-            Ok(Row::Units) => {
+            Ok(ParsedRow::Units) => {
                 tabular.heading += text;
                 Ok(())
             }
-            Ok(Row::Cells(layout)) => {
+            Ok(ParsedRow::Cells(layout)) => {
                 if let Format::LineProtocol(precision) = tabular.format {
                     if let Some(unit) = precision.filter(|_| layout.time.main == 0) {
-                        layout.time.notation.count = CountUnit::Named(unit);
+                        layout.time.notation.count_unit = CountUnit::Named(unit);
                     }
                     if id.is_empty() && body.is_some() && !cells[0].is_blank() {
                         envelope.id = POINT_ID;

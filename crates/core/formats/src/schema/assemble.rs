@@ -71,7 +71,7 @@ type ShapeKey = (u64, bool, Option<bool>);
 #[derive(Default)]
 pub(crate) struct Assembler {
     /// What the input has shown about its decimal marks.
-    pub(crate) marks: DecimalMarks,
+    pub(crate) decimal_marks: DecimalMarks,
     /// Converts cells to values of the types that they appear to have.
     pub(crate) inference: TypeInference,
     key_field: Option<String>,
@@ -107,7 +107,7 @@ impl ColumnRoles {
 impl Assembler {
     pub(crate) fn new(options: &ReadOptions) -> Self {
         let marks = DecimalMarks::new(options.decimal_mark);
-        Self { marks, key_field: options.key_field.clone(), ..Self::default() }
+        Self { decimal_marks: marks, key_field: options.key_field.clone(), ..Self::default() }
     }
 
     /// The roles of a layout's columns, derived from their names on first use.
@@ -164,10 +164,12 @@ impl Assembler {
             let cell = &cells[*column];
             // Resolve the decimal mark of each ambiguous number. Skip the key field, which is an
             // identifier even if it looks like `1.234`.
-            if self.marks.may_be_ambiguous(cell)
+            if self.decimal_marks.may_be_ambiguous(cell)
                 && roles.key != Some(index)
-                && let Some(number) =
-                    self.marks.resolve(*column, cell).map_err(|fault| fault.in_column(name))?
+                && let Some(number) = self
+                    .decimal_marks
+                    .resolve(*column, cell)
+                    .map_err(|fault| fault.in_column(name))?
             {
                 resolved.push((index, cell, number));
             }

@@ -48,7 +48,7 @@ impl RequiredInputs {
     }
 
     /// Marks the types and the non-null fields of these events as seen.
-    pub fn observe(&mut self, batch: &Batch) {
+    pub fn mark_seen(&mut self, batch: &Batch) {
         self.has_records |= !batch.is_empty();
         if self.types.iter().all(Option::is_none) {
             return;

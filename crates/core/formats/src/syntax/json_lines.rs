@@ -3,7 +3,7 @@
 //! `serde_json` parses the first line with each sequence of keys, and any line that is unusual or
 //! invalid. The rest take the fast path of [`SkeletonTrie`].
 
-use super::row::Row;
+use super::row::ParsedRow;
 use crate::cell::Cell;
 use crate::error::{ErrorKind, Fault, Problem, Quoted, Recovery};
 use crate::json::document::{keys_and_values, syntax_fault, valid_cell};
@@ -30,18 +30,18 @@ impl JsonLinesParser {
         lines: &mut Lines<'a>,
         cells: &mut Vec<Cell<'a>>,
         resolver: &mut ColumnResolver,
-    ) -> Result<Row<'_>, Fault> {
+    ) -> Result<ParsedRow<'_>, Fault> {
         let text = lines.rest;
         cells.clear();
         if let Some((skeleton, bytes)) =
             self.skeletons.scan(text, |_, value| cells.push(value.cell(text)))
         {
             lines.advance(bytes, 1);
-            return Ok(Row::Cells(self.skeletons.data(skeleton)));
+            return Ok(ParsedRow::Cells(self.skeletons.data(skeleton)));
         }
         let line = lines.next().expect("the text ends in a line feed");
         let is_empty = line.trim().is_empty() || is_comment(line);
-        if is_empty { Ok(Row::Skipped) } else { self.parse(line, cells, resolver) }
+        if is_empty { Ok(ParsedRow::Skipped) } else { self.parse(line, cells, resolver) }
     }
 
     /// The general path: parses a line with `serde_json`, and caches the layout of its keys.
@@ -51,7 +51,7 @@ impl JsonLinesParser {
         line: &'a str,
         cells: &mut Vec<Cell<'a>>,
         resolver: &mut ColumnResolver,
-    ) -> Result<Row<'_>, Fault> {
+    ) -> Result<ParsedRow<'_>, Fault> {
         // Concatenated files leave byte-order marks at the start of lines.
         let json = line.trim_start_matches('\u{feff}').trim_ascii_end();
         let parts = keys_and_values(json).map_err(|error| syntax_fault(&error))?;
@@ -72,7 +72,7 @@ impl JsonLinesParser {
                 self.skeletons.insert(&separators, layout)
             }
         };
-        Ok(Row::Cells(self.skeletons.data(skeleton)))
+        Ok(ParsedRow::Cells(self.skeletons.data(skeleton)))
     }
 
     /// Counts an object that has no time, and returns its fault. The fault stops the reader if the

@@ -6,7 +6,7 @@
 use foldhash::HashMap;
 use influxdb_line_protocol::{Error, EscapedStr, FieldValue, ParsedLine, parse_lines, split_lines};
 
-use super::row::Row;
+use super::row::ParsedRow;
 use crate::cell::{Cell, MAX_FIELDS, Syntax};
 use crate::error::{Fault, Quoted};
 use crate::json::lenient::is_non_finite;
@@ -68,11 +68,11 @@ impl PointParser {
         lines: &mut Lines<'a>,
         cells: &mut Vec<Cell<'a>>,
         resolver: &mut ColumnResolver,
-    ) -> Result<Row<'_>, Fault> {
+    ) -> Result<ParsedRow<'_>, Fault> {
         let start = *lines;
         let line = lines.next().expect("the text ends in a line feed");
         if holds_no_point(line) {
-            return Ok(Row::Skipped);
+            return Ok(ParsedRow::Skipped);
         }
         if line.len() > MAX_LINE_BYTES + 1 {
             return Err(Fault::bad_line("the line is longer than the limit of 1 MiB"));
@@ -92,7 +92,7 @@ impl PointParser {
                 }
                 Continuation::Unfinished => {
                     *lines = start;
-                    return Ok(Row::Unfinished);
+                    return Ok(ParsedRow::Unfinished);
                 }
                 Continuation::Invalid => return Err(syntax_fault(&error)),
             },
@@ -103,7 +103,9 @@ impl PointParser {
         if !self.layouts.contains_key(&self.keys) {
             self.add_layout(resolver)?;
         }
-        Ok(Row::Cells(self.layouts.get_mut(&self.keys).expect("it was there, or has been added")))
+        Ok(ParsedRow::Cells(
+            self.layouts.get_mut(&self.keys).expect("it was there, or has been added"),
+        ))
     }
 
     fn fill_cells<'a>(&mut self, point: ParsedLine<'a>, cells: &mut Vec<Cell<'a>>) {

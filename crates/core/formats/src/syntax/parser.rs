@@ -3,7 +3,7 @@
 use super::csv::table::CsvParser;
 use super::json_lines::JsonLinesParser;
 use super::line_protocol::PointParser;
-use super::row::Row;
+use super::row::ParsedRow;
 use crate::cell::Cell;
 use crate::error::Fault;
 use crate::schema::resolver::ColumnResolver;
@@ -25,7 +25,7 @@ impl RowParser {
         lines: &mut Lines<'a>,
         cells: &mut Vec<Cell<'a>>,
         resolver: &mut ColumnResolver,
-    ) -> Result<Row<'_>, Fault> {
+    ) -> Result<ParsedRow<'_>, Fault> {
         match self {
             Self::Json(json) => json.next_row(lines, cells, resolver),
             Self::Csv(table) => table.next_row(lines, cells, resolver),

@@ -3,7 +3,7 @@
 use crate::schema::layout::Layout;
 
 /// The result of parsing the next row into cells.
-pub(crate) enum Row<'a> {
+pub(crate) enum ParsedRow<'a> {
     /// A row of data. The cells have been filled in, and this layout describes them.
     Cells(&'a mut Layout),
     /// A header, which names the columns of the following rows.

@@ -31,8 +31,11 @@ pub(super) fn decode(mapping: &str, payload: &Payload<'_>) -> (Vec<String>, Vec<
         "" => Mapping::default(),
         sources => Mapping::parse(&format!("version = 1\n{sources}")).unwrap(),
     };
-    let options =
-        PayloadOptions { reading: ReadOptions::keyed_by("truck"), mapping, ..Default::default() };
+    let options = PayloadOptions {
+        read_options: ReadOptions::keyed_by("truck"),
+        mapping,
+        ..Default::default()
+    };
     let (mut readings, mut rejected) = Default::default();
     PayloadDecoder::new(&options).decode(payload, &mut readings, &mut rejected);
     (format_readings(&readings), rejected)

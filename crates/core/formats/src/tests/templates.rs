@@ -119,7 +119,8 @@ fn a_decoder_with_learned_templates_gives_the_same_readings_as_a_new_one() {
             random.choice(["vehicle", "level", "count", "time", "type"]).map(Into::into);
         let mut options = PayloadOptions { requires_time: random.bool(), ..Default::default() };
         let flags = ["", "", "--time-unit=us", "--decimal=comma", "--type-field=on"];
-        options.reading = ReadOptions { key_field, ..parse_flags(random.choice(flags).unwrap()) };
+        options.read_options =
+            ReadOptions { key_field, ..parse_flags(random.choice(flags).unwrap()) };
         let mut warmed_up = PayloadDecoder::new(&options);
         let first_key = random.choice(["type", "time"]).unwrap();
         for line in random_lines(&mut random, first_key) {

@@ -102,7 +102,7 @@ const ELAPSED_RANK: u8 = 3;
 /// is likelier, and `None` rules it out.
 fn rank(name: &TimeName) -> Option<u8> {
     let base = &*name.base;
-    let has_unit = name.notation.count != CountUnit::Unstated;
+    let has_unit = name.notation.count_unit != CountUnit::Unstated;
     let is_plain = |plain: &&str| plain.replace(['@', '/'], "") == base;
     match base {
         _ if !name.is_understood => None,
@@ -120,7 +120,11 @@ fn rank(name: &TimeName) -> Option<u8> {
 impl TimeColumns {
     /// Describes a time that is in the column `main` alone. `count` is the unit of its numbers.
     pub(crate) fn single(main: usize, count: CountUnit) -> Self {
-        Self { main, notation: Notation { count, ..Notation::default() }, ..Self::default() }
+        Self {
+            main,
+            notation: Notation { count_unit: count, ..Notation::default() },
+            ..Self::default()
+        }
     }
 
     /// Finds the time's columns by the column names alone.
@@ -273,7 +277,7 @@ impl TimeColumns {
             if let Some(clock) = time_of_day_in(main) {
                 return Ok(Some(joined(date, clock)));
             }
-            let is_count = has_unit || self.notation.count != CountUnit::Unstated;
+            let is_count = has_unit || self.notation.count_unit != CountUnit::Unstated;
             let clock = if is_count { None } else { digits_as_time_of_day(main, date)? };
             Ok::<_, Fault>(clock.map(|clock| joined(date, &clock)))
         };

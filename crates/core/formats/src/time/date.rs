@@ -27,7 +27,7 @@ const WEEKDAYS: [&str; 7] =
 /// A date and time as written. It is not validated, so it may be 31 February.
 pub(super) struct ParsedDate<'a> {
     pub(super) year: i32,
-    pub(super) day: Day,
+    pub(super) day: MonthDay,
     /// The date's three numbers, if the first and the last both have two digits, so that either may
     /// be the year.
     pub(super) short: Option<ShortDate>,
@@ -60,7 +60,7 @@ pub(super) enum Zone<'a> {
 
 /// The month and the day of a date.
 #[derive(Clone, Copy)]
-pub(super) enum Day {
+pub(super) enum MonthDay {
     /// The spelling shows which number is the month.
     Known { month: i32, day: i32 },
     /// Two numbers, either of which may be the month. `is_dotted` says whether dots separate them.
@@ -129,11 +129,11 @@ fn parse_in_order<'a>(mut scanner: Scanner<'a>, text: &str) -> Option<ParsedDate
 #[cold]
 fn parse_with_year_last(mut scanner: Scanner<'_>) -> Option<ParsedDate<'_>> {
     let day = match scanner.month_name() {
-        Some(month) => Day::Known { month, day: scanner.number(1, 2)? },
+        Some(month) => MonthDay::Known { month, day: scanner.number(1, 2)? },
         None => {
             let day = scanner.number(1, 2)?;
             scanner.skip(b". ");
-            Day::Known { month: scanner.month_name()?, day }
+            MonthDay::Known { month: scanner.month_name()?, day }
         }
     };
     scanner.skip(b" ");
@@ -161,7 +161,11 @@ pub(super) fn date_only(text: &str) -> Option<&str> {
 pub(super) fn on_placeholder_day(text: &str) -> Option<&str> {
     let mut scanner = Scanner(text.as_bytes());
     let is_placeholder = match scanner.date()? {
-        (1970, Day::Known { month: 1, day: 1 } | Day::Pair { first: 1, second: 1, .. }, _) => true,
+        (
+            1970,
+            MonthDay::Known { month: 1, day: 1 } | MonthDay::Pair { first: 1, second: 1, .. },
+            _,
+        ) => true,
         (year, ..) => year <= 1900,
     };
     scanner.skip(b"Tt ");
@@ -220,15 +224,15 @@ impl<'a> Scanner<'a> {
 
     /// Consumes a date. Returns its year, its month and day, and its three numbers if either the
     /// first or the last could be the year.
-    fn date(&mut self) -> Option<(i32, Day, Option<ShortDate>)> {
+    fn date(&mut self) -> Option<(i32, MonthDay, Option<ShortDate>)> {
         if let Some(month) = self.month_name() {
             let day = self.number(1, 2)?;
             self.skip(b"-/, ");
-            return Some((self.year()?.0, Day::Known { month, day }, None));
+            return Some((self.year()?.0, MonthDay::Known { month, day }, None));
         }
         if self.digits_ahead() == 8 {
             let (year, month, day) = (self.take(4), self.take(2), self.take(2));
-            return Some((year, Day::Known { month, day }, None));
+            return Some((year, MonthDay::Known { month, day }, None));
         }
         if let Some(year) = self.number(4, 4) {
             self.one_of(b"-/. ")?;
@@ -236,7 +240,7 @@ impl<'a> Scanner<'a> {
                 Some(month) => month,
                 None => self.number(1, 2).filter(|_| self.one_of(b"-/.").is_some())?,
             };
-            return Some((year, Day::Known { month, day: self.number(1, 2)? }, None));
+            return Some((year, MonthDay::Known { month, day: self.number(1, 2)? }, None));
         }
 
         let could_be_year = self.digits_ahead() == 2;
@@ -245,12 +249,12 @@ impl<'a> Scanner<'a> {
         self.skip(b" ");
         let is_dotted = separator == b'.';
         let (second, day) = match self.month_name() {
-            Some(month) => (month, Day::Known { month, day: first }),
+            Some(month) => (month, MonthDay::Known { month, day: first }),
             None => {
                 let second = self.number(1, 2)?;
                 self.one_of(&[separator])?;
                 self.skip(b" ");
-                (second, Day::Pair { first, second, is_dotted })
+                (second, MonthDay::Pair { first, second, is_dotted })
             }
         };
         let (year, is_short) = self.year()?;

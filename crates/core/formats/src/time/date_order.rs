@@ -4,7 +4,7 @@ use std::ops::RangeBounds;
 
 use jiff::civil::Date;
 
-use super::date::{Day, ParsedDate, ShortDate, Zone};
+use super::date::{MonthDay, ParsedDate, ShortDate, Zone};
 use crate::error::{Ambiguity, Fault, Setting};
 use crate::options::{DateOrder, ReadOptions};
 
@@ -113,10 +113,10 @@ impl DateOrderDetector {
         }
         let not_a_date = || Fault::bad_value(text, "is not a date");
         let (day_first, month_first, is_dotted) = match written.day {
-            Day::Known { month, day } => {
+            MonthDay::Known { month, day } => {
                 return civil_date(written.year, month, day).ok_or_else(not_a_date);
             }
-            Day::Pair { first, second, is_dotted } => (
+            MonthDay::Pair { first, second, is_dotted } => (
                 civil_date(written.year, second, first),
                 civil_date(written.year, first, second),
                 is_dotted,
@@ -160,7 +160,7 @@ impl DateOrderDetector {
     ) -> Result<bool, Fault> {
         match (given, written.day) {
             (Some(order), _) => return Ok(order == DateOrder::YearFirst),
-            (None, Day::Known { .. }) => return Ok(false),
+            (None, MonthDay::Known { .. }) => return Ok(false),
             (None, _) if matches!(written.zone, Zone::Quarters(_)) => return Ok(true),
             (None, _) => {}
         }

@@ -62,7 +62,7 @@ impl EpochParser {
     #[inline]
     pub(super) fn plain_milliseconds(&self, count: i64, notation: &Notation) -> Option<Timestamp> {
         let is_plain = self.is_in_milliseconds && notation.has_default_unit()
-            || notation.count == CountUnit::Typed;
+            || notation.count_unit == CountUnit::Typed;
         (is_plain && VALID_MS.contains(&count)).then_some(Timestamp::from_millis(count))
     }
 
@@ -79,7 +79,7 @@ impl EpochParser {
                 .hint(Setting::TimeUnit, &[])
         };
         let count = || number::scale(standard, 0).ok_or_else(out_of_range);
-        let unit = match (notation.count, self.given) {
+        let unit = match (notation.count_unit, self.given) {
             (CountUnit::Typed, _) => Ok(TimeUnit::Milliseconds),
             (_, Some(unit)) | (CountUnit::Named(unit), None) => Ok(unit),
             (CountUnit::UsuallyNanoseconds, None) => assume_nanoseconds(count()?.value),

@@ -31,7 +31,7 @@ const FILLERS: [&str; 10] =
 /// How a column writes its times, as far as its name, its row of units or its type shows.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Notation {
-    pub(crate) count: CountUnit,
+    pub(crate) count_unit: CountUnit,
     /// Whether the times are counted from the start of the recording.
     pub(super) is_elapsed: bool,
     /// The instant that times are counted from, if the name has one, as in `hours since
@@ -116,7 +116,7 @@ impl Notation {
     /// Whether the column states neither a unit nor that its times are elapsed times.
     #[inline]
     pub(super) fn has_default_unit(&self) -> bool {
-        self.count == CountUnit::Unstated && !self.is_elapsed
+        self.count_unit == CountUnit::Unstated && !self.is_elapsed
     }
 
     /// Whether the column states nothing about its unit, zone or date order.
@@ -140,7 +140,7 @@ impl Notation {
 
     /// Clears the unit, zone and date order in `options` wherever this notation states its own.
     pub(crate) fn clear_overridden(&self, options: &mut ReadOptions) {
-        options.time_unit.take_if(|_| self.count != CountUnit::Unstated);
+        options.time_unit.take_if(|_| self.count_unit != CountUnit::Unstated);
         options.time_zone.take_if(|_| self.has_certain_zone());
         options.date_order.take_if(|_| self.date_order.is_some());
     }
@@ -174,8 +174,8 @@ impl Notation {
     fn learn_word(&mut self, word: &str) -> bool {
         let lower = word.to_lowercase();
         if let Some((unit, _)) = UNITS.iter().find(|(_, names)| names.contains(&&*lower)) {
-            if self.count != CountUnit::Typed {
-                self.count = CountUnit::Named(*unit);
+            if self.count_unit != CountUnit::Typed {
+                self.count_unit = CountUnit::Named(*unit);
             }
         } else if let Some(offset) = parse_offset(word) {
             self.zone = Some(NamedZone::Known(offset.to_time_zone()));

@@ -74,7 +74,7 @@ pub(crate) fn read_duration(cell: &Cell<'_>, name: &str) -> Option<Period> {
     let mut notation = TimeName::parse(name).notation;
     let standard = numbers.standardize(cell).ok()?;
     let is_understood = numbers.unit.is_none_or(|unit| notation.learn(unit.written.as_str()));
-    let CountUnit::Named(unit) = notation.count else { return None };
+    let CountUnit::Named(unit) = notation.count_unit else { return None };
     let ms = epoch::in_milliseconds(&standard, unit).filter(|_| is_understood)?;
     epoch::VALID_MS.contains(&ms).then_some(ms).filter(|ms| *ms >= 0).map(Period::from_millis)
 }
@@ -232,7 +232,7 @@ impl TimeParser {
 
     /// Learns from a later row during a lookahead. Returns true if that is enough to resolve
     /// `ambiguity`.
-    pub(crate) fn observe(
+    pub(crate) fn learn_ahead(
         &mut self,
         ambiguity: Ambiguity,
         (columns, cells): (&TimeColumns, &[Cell<'_>]),

@@ -38,7 +38,7 @@ pub(crate) fn gives_zone(name: &str, text: &str) -> bool {
 
 /// Whether this is a number that would put its row before 1990.
 fn is_small_count(cell: &Cell<'_>, notation: &Notation) -> bool {
-    let unit = match notation.count {
+    let unit = match notation.count_unit {
         _ if notation.has_origin() => return false,
         CountUnit::Typed => return false,
         CountUnit::Named(unit) => unit,
@@ -76,7 +76,7 @@ impl TimeColumns {
             let has_offset = date::parse(other).is_some_and(|it| it.is_off_utc());
             let is_milliseconds = name.base == "millitm"
                 || name.base.is_empty()
-                    && name.notation.count == CountUnit::Named(TimeUnit::Milliseconds);
+                    && name.notation.count_unit == CountUnit::Named(TimeUnit::Milliseconds);
             let is_zone = || gives_zone(&names[at], other) || self.contains(at) && has_offset;
             let is_instant = is_named_time || self.typed_instant == Some(at);
             let is_unjoined_main = at == self.main && !is_joined;

@@ -84,7 +84,7 @@ impl<'p> ExprPrinter<'p> {
 
     /// The name that a pattern gives a step, as `a` in `a=Door`, or else the step's event type.
     pub(super) fn tag(&self, step: usize) -> String {
-        let label = self.rule.text.steps.get(step).and_then(|it| it.label.split('=').next());
+        let label = self.rule.text.steps.get(step).and_then(|it| it.name.split('=').next());
         label.map_or_else(|| format!("step{step}"), str::to_owned)
     }
 

@@ -9,7 +9,7 @@ use portent_event::Period;
 
 use self::expr::{ExprPrinter, Names, is_true};
 use crate::expr::Expr;
-use crate::join::{Action, Effect, Join, Probe};
+use crate::join::{Effect, Join, MergeAction, Probe};
 use crate::output::{OutputClause, OutputInterval, StreamSelector};
 use crate::pattern::{Binding, Node, Pattern, Steps};
 use crate::program::Program;
@@ -155,7 +155,7 @@ impl<'p> TreePrinter<'p> {
     fn input(&mut self, depth: usize, number: usize, extra: &[String]) {
         let exprs = self.on_input(number);
         let Some(input) = exprs.rule.inputs.get(number) else { return };
-        let label = exprs.rule.text.steps.get(number).map(|step| &step.label);
+        let label = exprs.rule.text.steps.get(number).map(|step| &step.name);
         let label = label.unwrap_or(&exprs.program.schemas[input.ty].name);
         let key = input.key.iter().flatten().map(|slot| exprs.fields.get(*slot));
         let measured = exprs.rule.measured_filter().map_or(&[][..], |it| &it.conditions);
@@ -240,14 +240,14 @@ impl<'p> TreePrinter<'p> {
         for branch in branches {
             let actions = branch.actions.iter().map(|(action, condition)| {
                 let action = match action {
-                    Action::Delete => "delete".to_owned(),
-                    Action::Update(all) => {
+                    MergeAction::Delete => "delete".to_owned(),
+                    MergeAction::Update(all) => {
                         let names = Names::of_fields(&exprs.rule.output.columns);
                         let all =
                             all.iter().map(|(field, _, value)| assign(&names.get(*field), value));
                         format!("update {}", Vec::from_iter(all).join(", "))
                     }
-                    Action::Insert(target, values) => {
+                    MergeAction::Insert(target, values) => {
                         let name = target.as_ref().map(|it| &exprs.program.schemas[it.ty].name);
                         format!("insert {}({})", optional("into", name), exprs.list(values))
                     }

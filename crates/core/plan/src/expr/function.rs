@@ -7,7 +7,7 @@ use portent_event::Type::{self, Bool, Double, Int, Long, Text};
 use portent_event::Value;
 
 use self::CallForm::{Math, Method, Plain};
-use self::Signature::{Fixed, Geofence, List, Numbers, SameType, Series};
+use self::Signature::{Fixed, Geofence, List, Numbers, PatternDistance, SameType};
 use crate::expr::geo::{coordinates, great_circle_km, polygon, position};
 use crate::expr::operator::{MAX_TEXT_BYTES, concat, wrap_to_type};
 use crate::expr::pattern_distance::{PATTERN_DISTANCE, pattern_distance};
@@ -46,7 +46,7 @@ pub enum Signature {
     /// The argument is one list. The result has the given type, or with `None` the items' type.
     List(Option<Type>),
     /// The signature of `pattern_distance`: two lists of numbers and a double, giving a double.
-    Series,
+    PatternDistance,
     /// The arguments are a position, given as values of the listed types, and then a polygon as a
     /// list of numbers. The second field is the result's type.
     Geofence(&'static [Type], Type),
@@ -60,7 +60,7 @@ impl Signature {
             Numbers(wanted) => count == *wanted,
             SameType => count >= 2,
             List(_) => count == 1,
-            Series => count == 3,
+            PatternDistance => count == 3,
             Geofence(place, _) => count == place.len() + 1,
         }
     }
@@ -118,7 +118,7 @@ static FUNCTIONS: &[FunctionDef] = &[
     define(Plain, "dist_to_polygon", Geofence(&[Double, Double], Double), |a| {
         Some(polygon(&a[2])?.km_from(coordinates(&a[0], &a[1])?).into())
     }),
-    define(Plain, PATTERN_DISTANCE, Series, pattern_distance),
+    define(Plain, PATTERN_DISTANCE, PatternDistance, pattern_distance),
     define(Plain, "consistent_hash_crc32", Fixed(&[Text], Long), |a| {
         Some(i64::from(crc32fast::hash(a[0].as_str().unwrap_or_default().as_bytes())).into())
     }),
@@ -206,7 +206,7 @@ impl Function {
             Numbers(count) => vec!["number".to_owned(); *count],
             SameType => vec!["a, b, …".to_owned()],
             List(_) => vec!["list".to_owned()],
-            Series => vec!["window(value), shape, least_range".to_owned()],
+            PatternDistance => vec!["window(value), shape, least_range".to_owned()],
             Geofence(place, _) => {
                 place.iter().map(Type::to_string).chain(["double[]".to_owned()]).collect()
             }

@@ -6,12 +6,12 @@ use std::cmp::Reverse;
 use portent_event::{EventType, Type};
 
 use super::chart::{Axis, Chart};
-use crate::error::date;
+use crate::error::format_utc;
 use crate::parameters::{Parameters, Setting};
-use crate::problem::Problem;
+use crate::problem::TuningProblem;
 use crate::search::Trial;
 use crate::space::TunedVariable;
-use crate::timeline::Alarm;
+use crate::timeline::ScoredAlarm;
 use crate::tuning::{AlarmComparison, Tuning};
 
 /// The width and height of a full-width chart, in pixels.
@@ -27,7 +27,7 @@ pub(super) const GOOD_WITHIN: f64 = 0.01;
 
 /// The event type and field index of the signal to plot: the first numeric field that the first
 /// rule aggregates or tests, or else the first numeric field of its input.
-fn signal_field(problem: &Problem) -> Option<(EventType, usize)> {
+fn signal_field(problem: &TuningProblem) -> Option<(EventType, usize)> {
     let rule = problem.target.program.rules().first()?;
     let input = rule.inputs.first()?;
     let fields = &problem.target.rules.schemas()[input.ty].fields;
@@ -43,7 +43,7 @@ fn signal_field(problem: &Problem) -> Option<(EventType, usize)> {
 }
 
 /// Charts of the measured value over time, with labels and alarms, for the most labelled entities.
-pub(super) fn signals(problem: &Problem, comparison: &AlarmComparison) -> String {
+pub(super) fn signals(problem: &TuningProblem, comparison: &AlarmComparison) -> String {
     let timeline = comparison.timeline;
     let field = signal_field(problem);
     let mut levels = vec![f64::NAN; timeline.samples.len()];
@@ -69,7 +69,7 @@ pub(super) fn signals(problem: &Problem, comparison: &AlarmComparison) -> String
             Vec::from_iter(name.clone().into_iter().chain(timeline.entities.name_of(entity)));
         let y = spanning(title.join(" of "), points.clone().map(|(_, level)| level));
         let mut x = Axis::new("time (UTC)", first_ms as f64, last_ms as f64);
-        x.format_tick = |time_ms| date(time_ms as i64);
+        x.format_tick = |time_ms| format_utc(time_ms as i64);
 
         let mut chart = Chart::new(x, y, WIDE, 2);
         let labels = timeline.labels.iter().filter(|label| {
@@ -81,7 +81,7 @@ pub(super) fn signals(problem: &Problem, comparison: &AlarmComparison) -> String
         let strips = [("before", &comparison.before_tuning), ("after", &comparison.after_tuning)];
         for (strip, (class, alarms)) in strips.into_iter().enumerate() {
             let own = alarms.iter().filter(|alarm| timeline.entity_of(**alarm) == entity);
-            chart.strip(strip, class, own.map(|alarm: &Alarm| alarm.time_ms as f64));
+            chart.strip(strip, class, own.map(|alarm: &ScoredAlarm| alarm.time_ms as f64));
         }
         chart.svg()
     });
@@ -125,7 +125,7 @@ fn numbers(values: &Parameters, variable: &TunedVariable) -> Vec<f64> {
 
 /// Scatter plots of the trials (evaluated sets of values), one for each pair of scalar variables. A
 /// sole variable is plotted against the score.
-pub(super) fn regions(tuning: &Tuning, problem: &Problem, trials: &[Trial]) -> String {
+pub(super) fn regions(tuning: &Tuning, problem: &TuningProblem, trials: &[Trial]) -> String {
     let space = problem.space;
     let scalars: Vec<&TunedVariable> = space.variables.iter().filter(|v| !v.is_array).collect();
     let pairs_with = |a| (a + 1..scalars.len()).map(move |b| (a, Some(b)));
@@ -155,7 +155,7 @@ pub(super) fn regions(tuning: &Tuning, problem: &Problem, trials: &[Trial]) -> S
 }
 
 /// A chart of each array variable's items, before and after tuning.
-pub(super) fn arrays(tuning: &Tuning, problem: &Problem) -> String {
+pub(super) fn arrays(tuning: &Tuning, problem: &TuningProblem) -> String {
     let charts = problem.space.variables.iter().filter(|v| v.is_array).map(|variable| {
         let range = problem.space.dimensions[variable.dimensions.start];
         let x = Axis::new("position", 0.0, variable.dimensions.len() as f64 - 1.0);

@@ -6,9 +6,9 @@ mod figures;
 use self::chart::escaped;
 use self::figures::GOOD_WITHIN;
 use crate::backtest::Backtest;
-use crate::error::date;
+use crate::error::format_utc;
 use crate::parameters::Parameters;
-use crate::problem::Problem;
+use crate::problem::TuningProblem;
 use crate::search::Trial;
 use crate::tuning::{AlarmComparison, Tuning};
 
@@ -16,7 +16,7 @@ const STYLE: &str = include_str!("style.css");
 
 pub(crate) fn html(
     tuning: &Tuning,
-    problem: &Problem,
+    problem: &TuningProblem,
     trials: &[Trial],
     train: &AlarmComparison,
     test: Option<&AlarmComparison>,
@@ -41,7 +41,7 @@ pub(crate) fn html(
     let note = "The recommended values lie in the middle of what scores well.";
     section("Values", note, values(tuning));
     let note = tuning.hold_out.as_ref().map_or(String::new(), |held| {
-        let from = date(held.from.millis());
+        let from = format_utc(held.from.millis());
         format!(
             "The test is the events from {from} UTC on, with values tuned only on those before."
         )

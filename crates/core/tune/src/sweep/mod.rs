@@ -9,8 +9,8 @@ mod condition;
 mod probe;
 mod table;
 
-pub(crate) use self::probe::{Probe, replace_select_list, sole_rule, take_final_condition};
-pub(crate) use self::table::{InputTable, Segment};
+pub(crate) use self::probe::{SweepProgram, replace_select_list, sole_rule, take_final_condition};
+pub(crate) use self::table::{ScoredSegment, SweepTable};
 use crate::entities::Entities;
 use crate::space::{Space, fingerprint};
 use crate::target::Target;
@@ -25,7 +25,7 @@ pub(crate) fn sweepable(target: &Target, space: &Space, entities: &Entities) -> 
         // still differ, the variable is also read elsewhere, and cannot be swept.
         let mut plans = space.probes(position).map(|values| {
             let program = target.compile(&values, &names).ok()?;
-            Probe::new(program, space, entities).map(|probe| fingerprint(&probe.program))
+            SweepProgram::new(program, space, entities).map(|probe| fingerprint(&probe.program))
         });
         let first = plans.next().flatten();
         let is_sweepable = first.is_some() && plans.all(|plan| plan == first);

@@ -5,17 +5,17 @@ use portent_event::{Field, Type};
 use portent_plan::{Expr, MatchSpec, Op, Program, Rule};
 
 use super::condition::{FinalCondition, has_threshold};
-use crate::entities::{Entities, EntitySource};
+use crate::entities::{Entities, EntityLocation};
 use crate::space::Space;
 
 /// A program whose reporting rule outputs the values that its final condition reads, together with
 /// that condition, which has been removed from the rule.
-pub(crate) struct Probe {
+pub(crate) struct SweepProgram {
     pub(super) program: Program,
     pub(super) condition: FinalCondition,
 }
 
-impl Probe {
+impl SweepProgram {
     /// Rewrites `program`. Returns `None` unless [`sole_rule`] finds a rule, and that rule's final
     /// condition is linear in each tuned variable that was not compiled to a constant.
     pub(crate) fn new(mut program: Program, space: &Space, entities: &Entities) -> Option<Self> {
@@ -58,7 +58,7 @@ pub(crate) fn take_final_condition(rule: &mut Rule) -> Expr {
 /// forecast. If a column named the match's entity, it is kept as the last column.
 pub(crate) fn replace_select_list(rule: &mut Rule, mut values: Vec<Expr>, entities: &Entities) {
     let mut columns: Vec<Field> = values.iter().map(|v| Field::new("", v.ty.clone())).collect();
-    if let EntitySource::Column(column) = entities.source_in(rule) {
+    if let EntityLocation::Column(column) = entities.location_in(rule) {
         values.push(rule.output.values[column].clone());
         columns.push(rule.output.columns[column].clone());
     }

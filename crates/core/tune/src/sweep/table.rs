@@ -11,7 +11,7 @@ use fastrand::Rng;
 use portent_plan::Arithmetic;
 
 use super::condition::{FinalCondition, Inequality, Outcomes, Term};
-use super::probe::Probe;
+use super::probe::SweepProgram;
 use crate::objective::{BinCounts, Bins};
 use crate::space::Dimension;
 use crate::timeline::Timeline;
@@ -23,7 +23,7 @@ const BLOCK: usize = 256;
 const RESOLUTION: f64 = 1e-10;
 
 /// The values that a rule's final condition reads, for each row that reaches that condition.
-pub(crate) struct InputTable {
+pub(crate) struct SweepTable {
     condition: FinalCondition,
     /// A column for each value that the condition reads.
     columns: Vec<Vec<f64>>,
@@ -35,7 +35,7 @@ pub(crate) struct InputTable {
 
 /// An interval of a threshold's range over which the score is constant.
 #[derive(Clone, Copy)]
-pub(crate) struct Segment {
+pub(crate) struct ScoredSegment {
     pub(crate) low: f64,
     pub(crate) high: f64,
     pub(crate) score: f64,
@@ -49,9 +49,9 @@ struct Flip {
     bit: Outcomes,
 }
 
-impl InputTable {
-    pub(crate) fn new(probe: Probe, timeline: &Timeline, bins: &Bins) -> Self {
-        let Probe { program, condition } = probe;
+impl SweepTable {
+    pub(crate) fn new(probe: SweepProgram, timeline: &Timeline, bins: &Bins) -> Self {
+        let SweepProgram { program, condition } = probe;
         let rows = timeline.samples.len();
         let columns = (0..condition.columns).map(|_| Vec::with_capacity(rows)).collect();
         let mut table =
@@ -96,7 +96,7 @@ impl InputTable {
     }
 
     /// Computes the score over the whole range of one threshold, with the others fixed at `point`.
-    pub(crate) fn sweep(&self, point: &[f64], range: Dimension, bins: &Bins) -> Vec<Segment> {
+    pub(crate) fn sweep(&self, point: &[f64], range: Dimension, bins: &Bins) -> Vec<ScoredSegment> {
         let mut point = point.to_vec();
         point[range.index] = range.low;
         let mut outcomes = self.outcomes(&point);
@@ -104,14 +104,14 @@ impl InputTable {
         flips.sort_unstable_by(|a, b| a.threshold.total_cmp(&b.threshold));
 
         let mut counts = self.counts(&outcomes, bins);
-        let mut segments: Vec<Segment> = Vec::new();
+        let mut segments: Vec<ScoredSegment> = Vec::new();
         let (mut from, end) = range.edges();
         let mut extend = |high: f64, counts: &BinCounts<'_>| {
             let low = segments.last().map_or(range.edges().0, |s| s.high);
             let score = counts.score();
             match segments.last_mut() {
                 Some(last) if last.score == score => last.high = high,
-                _ => segments.push(Segment { low, high, score }),
+                _ => segments.push(ScoredSegment { low, high, score }),
             }
         };
         let is_gap = |from: f64, to: f64| {
@@ -140,7 +140,11 @@ impl InputTable {
             extend(end, &counts);
         }
         if segments.is_empty() {
-            segments.push(Segment { low: range.low, high: range.high, score: counts.score() });
+            segments.push(ScoredSegment {
+                low: range.low,
+                high: range.high,
+                score: counts.score(),
+            });
         }
         segments
     }
@@ -153,7 +157,7 @@ impl InputTable {
 
     /// Counts an alarm for each row at which the condition holds.
     fn counts<'c>(&self, outcomes: &[Outcomes], bins: &'c Bins) -> BinCounts<'c> {
-        let mut counts = bins.counts();
+        let mut counts = bins.new_counts();
         for (&outcomes, &bin) in outcomes.iter().zip(&self.bins) {
             if self.holds(outcomes) {
                 counts.add(bin);

@@ -4,7 +4,7 @@ use fastrand::Rng;
 
 use super::Task;
 use crate::objective::{Bins, Objective, ScoringUnit};
-use crate::problem::Problem;
+use crate::problem::TuningProblem;
 use crate::space::Space;
 use crate::target::{Scoring, Target};
 use crate::timeline::Timeline;
@@ -62,9 +62,9 @@ fn a_sweep_gives_the_same_scores_as_running_the_engine() {
         let timeline = Timeline::whole(&target, task.history()).unwrap();
         for unit in [ScoringUnit::Sample, ScoringUnit::Episode] {
             let bins = Bins::new(&timeline, Objective::default(), unit);
-            let problem = Problem::new(&target, &space, &timeline, bins);
+            let problem = TuningProblem::new(&target, &space, &timeline, bins);
             assert_eq!(problem.swept_names.join(" "), expected, "{rule}");
-            for &dimension in problem.swept.iter().cycle().take(6) {
+            for &dimension in problem.swept_dimensions.iter().cycle().take(6) {
                 let mut point: Vec<f64> =
                     space.dimensions.iter().map(|d| d.at(rng.f64())).collect();
                 let segments = problem.sweep(&point, dimension).unwrap();

@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 
 use super::{Task, assert_says, csv_of, number};
-use crate::{Error, Objective, RuleSet, ScoringUnit, TuneOptions, Tuning, Verdict, tune};
+use crate::{Error, Objective, RuleSet, ScoringUnit, TuneOptions, Tuning, TuningVerdict, tune};
 
 /// A rule that matches when `x` is above the tuned variable `bar`. The HTML tags in its comment and
 /// name test the report's escaping.
@@ -106,11 +106,11 @@ fn a_tuned_rule_that_scores_worse_on_held_out_events_causes_a_warning() {
     let task = Task::new(&rules, &csv_of([0, 3, 0, 0, 0, 4, 9, 4, 4]), "time\n1000\n6000");
     let tuning = task.tune(|_| {}).unwrap();
     assert_eq!(tuning.hold_out.unwrap().from.millis(), 3500);
-    assert_eq!(tuning.verdict, Verdict::Worse { present: 1.0, tuned: 0.4 });
+    assert_eq!(tuning.verdict, TuningVerdict::Worse { present: 1.0, tuned: 0.4 });
     assert!(tuning.warnings[0].starts_with("too few labels"));
     assert!(tuning.warnings[1].contains("tests worse"));
     let lone = Task::new(ABOVE, &csv_of([0, 3]), "time\n1000").tune(|_| {}).unwrap();
-    assert_eq!((lone.verdict, lone.test), (Verdict::Untested, None));
+    assert_eq!((lone.verdict, lone.test), (TuningVerdict::Untested, None));
 }
 
 #[test]

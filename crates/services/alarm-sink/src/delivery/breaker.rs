@@ -3,7 +3,7 @@
 use portent_bus::Backoff;
 
 use super::schedule::Order;
-use crate::destination::http::{Failure, FailureKind};
+use crate::destination::http::{FailureKind, RequestFailure};
 
 /// The shortest time for which the breaker stops requests.
 const SHORTEST_PAUSE_MS: i64 = 250;
@@ -57,17 +57,22 @@ impl CircuitBreaker {
     }
 
     /// Notes the outcome of a request that began at `sent_ms`. `None` is a success.
-    pub(super) fn note_outcome(&mut self, failure: Option<&Failure>, sent_ms: i64, now_ms: i64) {
+    pub(super) fn note_outcome(
+        &mut self,
+        failure: Option<&RequestFailure>,
+        sent_ms: i64,
+        now_ms: i64,
+    ) {
         // Requests that were in flight together when an outage began count as one failure.
         let is_new_failure = sent_ms >= self.resume_ms;
         match failure {
-            Some(Failure { kind: FailureKind::Gone, .. }) => self.is_gone = true,
-            Some(failure @ Failure { kind: FailureKind::Unavailable, .. }) => {
+            Some(RequestFailure { kind: FailureKind::Gone, .. }) => self.is_gone = true,
+            Some(failure @ RequestFailure { kind: FailureKind::Unavailable, .. }) => {
                 self.outages_in_a_row = self.outages_in_a_row.saturating_add(is_new_failure.into());
                 let pause_ms = retry_delay_ms(self.outages_in_a_row, OUTAGE_BACKOFF, failure);
                 self.resume_ms = self.resume_ms.max(now_ms + pause_ms);
             }
-            Some(Failure { kind: FailureKind::Rejected, .. }) => {
+            Some(RequestFailure { kind: FailureKind::Rejected, .. }) => {
                 self.outages_in_a_row = 0;
                 self.rejections_in_a_row = self.rejections_in_a_row.wrapping_add(1);
                 if self.rejections_in_a_row.is_multiple_of(REJECTIONS_PER_PAUSE) {
@@ -81,7 +86,7 @@ impl CircuitBreaker {
 
 /// The delay after `failures` failures: the backoff, randomly shortened by up to a quarter, or the
 /// destination's `Retry-After` if that is longer.
-pub(super) fn retry_delay_ms(failures: u32, backoff: Backoff, last: &Failure) -> i64 {
+pub(super) fn retry_delay_ms(failures: u32, backoff: Backoff, last: &RequestFailure) -> i64 {
     let doubled = backoff.delay_after(failures).as_millis() as i64;
     let asked = last.retry_after.map_or(0, |wait| wait.as_millis().min(LONGEST_RETRY_AFTER_MS));
     fastrand::i64(doubled * 3 / 4..=doubled).max(asked as i64)
@@ -94,9 +99,9 @@ mod tests {
     use super::*;
 
     /// A failure of an unavailable destination, with a `Retry-After` of this many seconds.
-    fn outage(seconds: Option<u64>) -> Failure {
+    fn outage(seconds: Option<u64>) -> RequestFailure {
         let retry_after = seconds.map(Duration::from_secs);
-        Failure { kind: FailureKind::Unavailable, reason: String::new(), retry_after }
+        RequestFailure { kind: FailureKind::Unavailable, reason: String::new(), retry_after }
     }
 
     #[test]

@@ -6,7 +6,7 @@ use portent_runtime::health::{Health, HealthCondition, INCIDENT_PERIOD, Indicato
 
 use super::retry_queue::RetryQueue;
 use crate::destination::Destination;
-use crate::destination::http::{Failure, FailureKind};
+use crate::destination::http::{FailureKind, RequestFailure};
 
 /// A destination counts as down once it has rejected every request for this long.
 const DOWN_AFTER_REJECTING_MS: i64 = 5_000;
@@ -41,9 +41,9 @@ impl DestinationHealth {
     }
 
     /// Notes the outcome of a request. `None` is a success.
-    pub(super) fn note_outcome(&mut self, failure: Option<&Failure>, now_ms: i64) {
+    pub(super) fn note_outcome(&mut self, failure: Option<&RequestFailure>, now_ms: i64) {
         let before_ms = self.failing.take().map_or(i64::MAX, |(down_ms, _)| down_ms);
-        self.failing = failure.map(|Failure { kind, reason, .. }| {
+        self.failing = failure.map(|RequestFailure { kind, reason, .. }| {
             let wait_ms = if *kind == FailureKind::Rejected { DOWN_AFTER_REJECTING_MS } else { 0 };
             (before_ms.min(now_ms + wait_ms), reason.clone())
         });

@@ -38,7 +38,7 @@ use self::reader::{AlarmReader, ReadResult};
 use self::retry_queue::RetryQueue;
 use self::update::{QueuedUpdate, UpdatePosition};
 use crate::destination::cloud_event::{CLOUD_EVENT_CONTENT_TYPE, cloud_event};
-use crate::destination::http::{Failure, FailureKind};
+use crate::destination::http::{FailureKind, RequestFailure};
 use crate::destination::{Destination, Notification};
 
 /// The format version of the saved delivery state.
@@ -127,7 +127,7 @@ struct DeliveryJob {
 struct RequestOutcome {
     updates: Vec<Arc<QueuedUpdate>>,
     sent_ms: i64,
-    failure: Option<Failure>,
+    failure: Option<RequestFailure>,
 }
 
 impl DeliveryJob {
@@ -262,7 +262,7 @@ impl DeliveryJob {
             let notification = Notification { installation, alarms, min_end_ms: None };
             let failure = self.destination.send(notification, None).await.err();
             self.health.note_outcome(failure.as_ref(), now_ms());
-            if let Some(Failure { kind, reason, .. }) = failure {
+            if let Some(RequestFailure { kind, reason, .. }) = failure {
                 self.metrics.count_failure();
                 tracing::warn!(destination = self.destination.name, "a reminder failed: {reason}");
                 if kind != FailureKind::Rejected {
@@ -341,8 +341,8 @@ impl DeliveryJob {
         }
     }
 
-    fn log_failure(&mut self, update: &QueuedUpdate, failure: &Failure, now_ms: i64) {
-        let Failure { kind, reason, .. } = failure;
+    fn log_failure(&mut self, update: &QueuedUpdate, failure: &RequestFailure, now_ms: i64) {
+        let RequestFailure { kind, reason, .. } = failure;
         let (destination, alarm) = (&self.destination.name, &*update.alarm_id);
         if *kind == FailureKind::Gone {
             tracing::error!(destination, "{reason}, so it is sent nothing until the sink restarts");
@@ -353,7 +353,7 @@ impl DeliveryJob {
     }
 
     /// Queues a dead letter for an update that has been given up.
-    fn abandon(&mut self, update: &QueuedUpdate, failure: &Failure, tries: u32) {
+    fn abandon(&mut self, update: &QueuedUpdate, failure: &RequestFailure, tries: u32) {
         let (name, alarm) = (&self.destination.name, &update.alarm());
         let mut payload = cloud_event(self.platform.installation(), alarm);
         let truncated = payload.len() > MAX_DEAD_LETTER_BYTES;

@@ -15,8 +15,8 @@ use portent_proto::state::v1::{AlarmPlaces, Delivery, Retry};
 use super::breaker::retry_delay_ms;
 use super::schedule::{Order, Schedule, ScheduledTry};
 use super::update::{QueuedUpdate, UpdatePosition};
-use crate::destination::Limits;
-use crate::destination::http::{Failure, FailureKind};
+use crate::destination::DeliveryLimits;
+use crate::destination::http::{FailureKind, RequestFailure};
 
 /// The most updates in the queue. When it is full, later updates wait in the stream.
 const MAX_UPDATES: usize = 50_000;
@@ -88,7 +88,7 @@ pub(super) fn positions_in(saved: &Option<AlarmPlaces>) -> impl Iterator<Item = 
 }
 
 impl RetryQueue {
-    pub(super) fn restore(saved: &Delivery, limits: &Limits) -> Self {
+    pub(super) fn restore(saved: &Delivery, limits: &DeliveryLimits) -> Self {
         let untried =
             positions_in(&saved.unfinished).map(|position| (position, RetryEntry::default()));
         let mut entries = BTreeMap::from_iter(untried);
@@ -225,7 +225,7 @@ impl RetryQueue {
     pub(super) fn fail(
         &mut self,
         update: &QueuedUpdate,
-        failure: &Failure,
+        failure: &RequestFailure,
         now_ms: i64,
     ) -> Option<u32> {
         let entry = self.entries.get_mut(&update.position)?;

@@ -9,7 +9,7 @@ use reqwest::{RequestBuilder, Response, StatusCode};
 const MAX_ANSWER_BYTES: usize = 64 << 10;
 
 /// Why a destination did not accept a request.
-pub(crate) struct Failure {
+pub(crate) struct RequestFailure {
     pub(crate) kind: FailureKind,
     /// The cause, without the URL, which may hold a token.
     pub(crate) reason: String,
@@ -28,8 +28,8 @@ pub(crate) enum FailureKind {
 }
 
 /// Sends a request, and classifies the response.
-pub(super) async fn exchange(request: RequestBuilder) -> Result<(), Failure> {
-    let response = request.send().await.map_err(|error| Failure {
+pub(super) async fn exchange(request: RequestBuilder) -> Result<(), RequestFailure> {
+    let response = request.send().await.map_err(|error| RequestFailure {
         kind: FailureKind::Unavailable,
         reason: format!("{:#}", anyhow::Error::from(error.without_url())),
         retry_after: None,
@@ -37,7 +37,9 @@ pub(super) async fn exchange(request: RequestBuilder) -> Result<(), Failure> {
     let (status, retry_after) = (response.status(), retry_after(response.headers()));
     discard(response).await;
     match failure_kind(status) {
-        Some(kind) => Err(Failure { kind, reason: format!("it answered {status}"), retry_after }),
+        Some(kind) => {
+            Err(RequestFailure { kind, reason: format!("it answered {status}"), retry_after })
+        }
         None => Ok(()),
     }
 }

@@ -12,15 +12,15 @@ use portent_proto::alarm::v1::Alarm;
 use portent_runtime::telemetry::Trace;
 use reqwest::{Client, RequestBuilder, Url};
 
-use self::http::{Failure, exchange};
-use self::route::Route;
+use self::http::{RequestFailure, exchange};
+use self::route::AlarmRoute;
 
 /// One configured receiver of alarms.
 pub(crate) struct Destination {
     pub(crate) name: String,
-    pub(crate) limits: Limits,
+    pub(crate) limits: DeliveryLimits,
     /// The filter that selects which alarms this destination is sent.
-    pub(crate) route: Route,
+    pub(crate) route: AlarmRoute,
     /// Whether alarms are sent even when the installation runs on the replay clock.
     pub(crate) notifies_on_replay: bool,
     url: Url,
@@ -56,7 +56,7 @@ trait Protocol: Send + Sync {
 
 /// The limits on requests to a destination, and on retrying them.
 #[derive(Clone, Copy)]
-pub(crate) struct Limits {
+pub(crate) struct DeliveryLimits {
     /// The most requests in flight at once.
     pub(crate) concurrency: usize,
     pub(crate) timeout: Duration,
@@ -67,7 +67,7 @@ pub(crate) struct Limits {
     pub(crate) group_floods: Option<Duration>,
 }
 
-impl Default for Limits {
+impl Default for DeliveryLimits {
     fn default() -> Self {
         let give_up_after = Duration::from_secs(3 * 24 * 3_600);
         let timeout = Duration::from_secs(15);
@@ -85,7 +85,7 @@ impl Destination {
         &self,
         notification: Notification<'_>,
         trace: Option<Trace>,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), RequestFailure> {
         let mut request = self.client.post(self.url.clone());
         if let Some(trace) = trace {
             request = request.header("traceparent", trace.to_header());
@@ -95,7 +95,7 @@ impl Destination {
 
     /// Sends a test notification, which is marked so that no receiver mistakes it for an alarm. The
     /// destination's filter on alarms does not apply.
-    pub(crate) async fn send_test(&self) -> Result<(), Failure> {
+    pub(crate) async fn send_test(&self) -> Result<(), RequestFailure> {
         exchange(self.protocol.encode_test(self.client.post(self.url.clone()))).await
     }
 }

@@ -10,7 +10,7 @@ use portent_proto::alarm::v1::Alarm;
 /// An alarm's peak level never falls and the other fields never change, so a destination that is
 /// sent an alarm is also sent its end.
 #[derive(Clone, Default)]
-pub(crate) struct Route {
+pub(crate) struct AlarmRoute {
     pub(crate) rule_sets: Option<Vec<String>>,
     pub(crate) rules: Option<Vec<String>>,
     pub(crate) min_level: u32,
@@ -18,7 +18,7 @@ pub(crate) struct Route {
     pub(crate) attributes: BTreeMap<String, Vec<String>>,
 }
 
-impl Route {
+impl AlarmRoute {
     pub(crate) fn accepts(&self, alarm: &Alarm) -> bool {
         let has = |(name, wanted): (&String, &Vec<String>)| {
             alarm.attributes.get(name).is_some_and(|value| wanted.contains(value))

@@ -11,8 +11,8 @@ use reqwest::Url;
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
 use serde::Deserialize;
 
-use super::route::Route;
-use super::{Destination, Limits, Protocol};
+use super::route::AlarmRoute;
+use super::{DeliveryLimits, Destination, Protocol};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_SETTING_PERIOD: Duration = Duration::from_secs(90 * 24 * 3_600);
@@ -92,9 +92,9 @@ impl Settings {
         protocol: impl Protocol + 'static,
         folder: &Path,
     ) -> Result<Destination> {
-        let defaults = Limits::default();
+        let defaults = DeliveryLimits::default();
         let grouping = period("group_floods", &self.group_floods, Duration::ZERO)?;
-        let limits = Limits {
+        let limits = DeliveryLimits {
             group_floods: Some(grouping).filter(|interval| !interval.is_zero()),
             concurrency: self.concurrency.unwrap_or(defaults.concurrency),
             timeout: period("timeout", &self.timeout, defaults.timeout)?,
@@ -121,7 +121,7 @@ impl Settings {
     }
 
     /// Builds the filter that selects the destination's alarms.
-    fn route(&self) -> Result<Route> {
+    fn route(&self) -> Result<AlarmRoute> {
         let min_level = self.min_level.unwrap_or(0);
         ensure!(min_level <= 6, "`min_level` must be from 0 to 6");
         let listed = |key: &str, choice: &AllowedValues| {
@@ -130,7 +130,7 @@ impl Settings {
         };
         let attributes =
             self.attributes.iter().map(|(name, c)| Ok((name.clone(), listed(name, c)?)));
-        Ok(Route {
+        Ok(AlarmRoute {
             rule_sets: self.rule_sets.as_ref().map(|sets| listed("rule_sets", sets)).transpose()?,
             rules: self.rules.as_ref().map(|rules| listed("rules", rules)).transpose()?,
             min_level,

@@ -12,13 +12,13 @@ use crate::changes::Document;
 /// What is watched: a folder of rule sets, or the catalog's file. They are watched separately, as
 /// they may come from different Kubernetes ConfigMaps.
 #[derive(Clone)]
-pub(super) enum FileSource {
+pub(super) enum WatchedPath {
     Rules(PathBuf),
     Catalog(PathBuf),
 }
 
 pub(super) struct Edition {
-    pub(super) files: BTreeMap<Document, File>,
+    pub(super) files: BTreeMap<Document, EditionFile>,
     /// A hash of the files' texts. Replicas with identical files have the same digest.
     pub(super) digest: u64,
     /// When a file was last written, added or removed.
@@ -26,13 +26,13 @@ pub(super) struct Edition {
 }
 
 #[derive(Clone, PartialEq)]
-pub(super) struct File {
+pub(super) struct EditionFile {
     pub(super) path: PathBuf,
     /// The file's text, or why it cannot be read.
     pub(super) text: Result<String, String>,
 }
 
-impl FileSource {
+impl WatchedPath {
     pub(super) fn path(&self) -> &Path {
         let (Self::Rules(path) | Self::Catalog(path)) = self;
         path
@@ -54,7 +54,10 @@ impl FileSource {
             let content = text.as_deref().unwrap_or_default();
             digest.update(format!("{document} {} {content}", content.len()).as_bytes());
             written_ms = written_ms.max(modified_ms(&path).unwrap_or_default());
-            files.insert(document, File { path, text: text.map_err(|error| error.to_string()) });
+            files.insert(
+                document,
+                EditionFile { path, text: text.map_err(|error| error.to_string()) },
+            );
         }
         Ok(Edition { files, digest: digest.digest(), written_ms })
     }

@@ -16,7 +16,7 @@ use portent_runtime::telemetry::meter;
 use tokio::time::sleep;
 use tonic::{Code, Result};
 
-use self::edition::{Edition, File, FileSource};
+use self::edition::{Edition, EditionFile, WatchedPath};
 use self::election::{EditionStatus, Election, OLD_EDITION_TIMEOUT, POLL_INTERVAL};
 use crate::changes::{Document, Index};
 use crate::options::WatchedFiles;
@@ -30,7 +30,7 @@ const DEBOUNCE: Duration = Duration::from_millis(200);
 /// Follows the files until shutdown. Every replica runs this.
 pub(crate) async fn follow(console: Arc<Console>) -> anyhow::Result<()> {
     let WatchedFiles { rules_dir, catalog_file } = console.options.files.clone();
-    let paths = [catalog_file.map(FileSource::Catalog), rules_dir.map(FileSource::Rules)];
+    let paths = [catalog_file.map(WatchedPath::Catalog), rules_dir.map(WatchedPath::Rules)];
     let followers =
         paths.into_iter().flatten().map(|it| FileFollower::new(console.clone(), it).run());
     console.platform.shutdown().run_until_cancelled(join_all(followers)).await;
@@ -40,10 +40,10 @@ pub(crate) async fn follow(console: Arc<Console>) -> anyhow::Result<()> {
 /// Polls the folder of rules or the catalog's file, and deploys what changes.
 struct FileFollower {
     console: Arc<Console>,
-    watched: FileSource,
+    watched: WatchedPath,
     election: Election,
     /// Each file as it was last applied, with the version number that its document had just before.
-    applied: BTreeMap<Document, (File, u64)>,
+    applied: BTreeMap<Document, (EditionFile, u64)>,
     /// The raised health condition of each file or folder that cannot be deployed.
     faults: BTreeMap<PathBuf, Indicator>,
 }
@@ -56,7 +56,7 @@ fn file_change_options() -> (Option<ChangeOptions>, Authorship) {
 }
 
 impl FileFollower {
-    fn new(console: Arc<Console>, watched: FileSource) -> Self {
+    fn new(console: Arc<Console>, watched: WatchedPath) -> Self {
         let election = Election::new(&console.platform, watched.name());
         Self { console, watched, election, applied: BTreeMap::new(), faults: BTreeMap::new() }
     }
@@ -138,8 +138,8 @@ impl FileFollower {
         &self,
         edition: &'e Edition,
         index: &Index,
-    ) -> Vec<(&'e Document, &'e File)> {
-        let is_applied = |document: &Document, file: &File| {
+    ) -> Vec<(&'e Document, &'e EditionFile)> {
+        let is_applied = |document: &Document, file: &EditionFile| {
             let applied = self.applied.get(document);
             applied.is_some_and(|(then, version)| {
                 then == file && *version == index.latest_number(document)
@@ -151,7 +151,7 @@ impl FileFollower {
     /// The names of the rule sets that came from files which no longer exist.
     fn orphans(&self, edition: &Edition, index: &Index) -> Vec<String> {
         let is_orphan = |name: &String| {
-            matches!(self.watched, FileSource::Rules(_))
+            matches!(self.watched, WatchedPath::Rules(_))
                 && self.console.rules.is_read_only(index, name)
                 && !edition.files.contains_key(&Document::RuleSet(name.clone()))
         };
@@ -159,7 +159,7 @@ impl FileFollower {
     }
 
     /// Deploys one file. If it has an error, reports that and leaves the running version in place.
-    async fn deploy(&mut self, document: &Document, file: &File) -> Result<()> {
+    async fn deploy(&mut self, document: &Document, file: &EditionFile) -> Result<()> {
         // Read the version number before deploying. If another replica stores a version meanwhile,
         // the number then differs, and the next round checks this file again.
         let changes = &self.console.rules.changes;

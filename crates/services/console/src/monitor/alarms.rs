@@ -15,14 +15,14 @@ use super::view::{MAX_LISTED, SharedView, View};
 use crate::status::{from_bus, with_timeout};
 
 #[derive(Default)]
-pub(super) struct Alarms {
+pub(super) struct AlarmsView {
     /// The open alarms, without their evidence.
     open: OpenAlarms,
     /// The sequence of the last message of the stream `alarms` that has been applied.
     pub(super) sequence: u64,
 }
 
-impl Alarms {
+impl AlarmsView {
     /// The open alarms, leaving out early warnings.
     fn without_warnings(&self) -> impl Iterator<Item = &Alarm> {
         self.open.iter().filter(|alarm| alarm.warning.is_none())
@@ -65,7 +65,7 @@ impl Alarms {
     }
 }
 
-impl View for Alarms {
+impl View for AlarmsView {
     async fn follow(platform: &Platform, shared: &SharedView<Self>) -> Result<()> {
         let (open, sequence) = with_timeout(platform.open_alarms()).await?;
         shared.view().apply(open.iter().cloned(), sequence);

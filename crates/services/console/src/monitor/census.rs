@@ -12,7 +12,7 @@ use portent_proto::CENSUS_MAX_READINGS;
 use portent_proto::control::v1::{Applied, BadField, MissingField, ReadType};
 use portent_runtime::health::HealthCondition;
 
-use super::problem::Problem;
+use super::problem::HealthProblem;
 
 /// A type that no rule reads is forgotten this long after its last reading.
 const UNREAD_TYPE_EXPIRY_MS: i64 = 24 * 3_600_000;
@@ -22,7 +22,7 @@ const MAX_LISTED: usize = 5;
 
 /// The censuses of all partitions, merged.
 #[derive(Default)]
-pub(super) struct Census {
+pub(super) struct MergedCensus {
     /// The event types that rules read, each with counts of its readings and its missing fields.
     read: Vec<ReadType>,
     /// The types that arrive and that no rule reads, each with whether any set has a schema for it.
@@ -66,7 +66,7 @@ fn nearest<'t>(ty: &'t ReadType, field: &MissingField) -> Option<&'t str> {
     nearest_name(ty.undeclared.iter().map(String::as_str), &field.name)
 }
 
-impl Census {
+impl MergedCensus {
     pub(super) fn merge(reports: &[Applied], now_ms: i64) -> Self {
         let (mut read, mut unread) = (BTreeMap::new(), BTreeMap::new());
         for census in reports.iter().filter_map(|report| report.censuses.last()) {
@@ -97,7 +97,7 @@ impl Census {
     }
 
     /// A health condition for each missing type or field of which a misspelling arrives.
-    pub(super) fn problems(&self) -> Vec<Problem> {
+    pub(super) fn problems(&self) -> Vec<HealthProblem> {
         let types = self.missing_types().filter_map(|ReadType { rule_set, name, rule, .. }| {
             let mut undeclared = self.unread.iter().filter(|(_, is_declared)| !**is_declared);
             let (sent, _) = undeclared.find(|(sent, _)| is_misspelling(sent, name))?;
@@ -105,7 +105,7 @@ impl Census {
                 "gets `{sent}` readings, which no rule reads, while `{rule}` of `{rule_set}` has had \
                  no `{name}`: correct the name, or if both are meant, declare a schema for `{sent}`"
             );
-            Some(Problem::of_rule(HealthCondition::ReadingsUnread, rule_set, rule, text))
+            Some(HealthProblem::of_rule(HealthCondition::ReadingsUnread, rule_set, rule, text))
         });
         let fields = self.missing_fields().filter_map(|(ty, MissingField { name, rule }, sent)| {
             let (sent, ReadType { rule_set, name: ty, .. }) = (sent?, ty);
@@ -113,7 +113,7 @@ impl Census {
                 "gets `{ty}` readings with `{sent}` and never with `{name}`, which `{rule}` of \
                  `{rule_set}` reads: correct the name, or if both are meant, declare `{sent}` too"
             );
-            Some(Problem::of_rule(HealthCondition::FieldNeverArrives, rule_set, rule, text))
+            Some(HealthProblem::of_rule(HealthCondition::FieldNeverArrives, rule_set, rule, text))
         });
         types.chain(fields).collect()
     }
@@ -188,7 +188,7 @@ mod tests {
 
     /// How many problems, and how many notes, the partitions' reports give when merged.
     fn counts(partitions: &[Applied]) -> (usize, usize) {
-        let census = Census::merge(partitions, 0);
+        let census = MergedCensus::merge(partitions, 0);
         (census.problems().len(), census.notes().len())
     }
 
@@ -199,7 +199,9 @@ mod tests {
         assert_eq!(counts(&[of_type("Temprature"), partition(1, true, &[], &[])]), (0, 1));
         assert_eq!(counts(&[of_type("Position"), of_type("Temperature2")]), (0, 1));
         assert!(
-            Census::merge(&[of_type("Temprature")], UNREAD_TYPE_EXPIRY_MS).problems().is_empty()
+            MergedCensus::merge(&[of_type("Temprature")], UNREAD_TYPE_EXPIRY_MS)
+                .problems()
+                .is_empty()
         );
     }
 

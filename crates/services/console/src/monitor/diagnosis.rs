@@ -15,8 +15,8 @@ use portent_runtime::now_ms;
 use portent_runtime::streams::{self, Stream};
 use tonic::Result;
 
-use super::census::Census;
-use super::problem::Problem;
+use super::census::MergedCensus;
+use super::problem::HealthProblem;
 use super::{shortages, timeliness};
 use crate::changes::{limited_rules, reports};
 use crate::replica::Console;
@@ -41,7 +41,7 @@ struct Facts<'a> {
     /// The statistics on late events. `None` if no partition has reported any.
     timeliness: Option<Timeliness>,
     /// The types and fields that arrive, compared with those that rules read.
-    census: Census,
+    census: MergedCensus,
     /// The latest report of each matcher partition.
     reports: Vec<Applied>,
 }
@@ -73,7 +73,7 @@ pub(super) async fn diagnose(console: &Console) -> Result<ListReplicasResponse> 
         open_jobs: open_jobs.count(),
         limited_rules: limited_rules(&reports),
         timeliness: timeliness::merge(&reports),
-        census: Census::merge(&reports, now_ms()),
+        census: MergedCensus::merge(&reports, now_ms()),
         reports,
     };
     let derived = facts.derive_problems();
@@ -95,7 +95,7 @@ fn reader_of(stream: Stream) -> Option<&'static str> {
 impl Facts<'_> {
     /// Merges the replicas' own findings with the `derived` problems. Components late in the
     /// pipeline come first, since their problems may be what blocks the earlier ones.
-    fn diagnoses(&self, derived: Vec<(&str, Problem)>) -> Vec<Diagnosis> {
+    fn diagnoses(&self, derived: Vec<(&str, HealthProblem)>) -> Vec<Diagnosis> {
         let mut seen = HashSet::new();
         let reported = self.replicas.iter().flat_map(|replica| {
             replica.findings.iter().map(move |finding| (replica.component.as_str(), finding))
@@ -110,7 +110,7 @@ impl Facts<'_> {
             Diagnosis { component: component.to_owned(), text, condition, subject }
         });
         let derived =
-            derived.into_iter().map(|(component, Problem { condition, subject, text })| {
+            derived.into_iter().map(|(component, HealthProblem { condition, subject, text })| {
                 let (component, condition) = (component.to_owned(), condition.name().to_owned());
                 Diagnosis { component, text, condition, subject }
             });
@@ -120,7 +120,7 @@ impl Facts<'_> {
     }
 
     /// The problems that no replica reports itself, each with the component that it is shown under.
-    fn derive_problems(&self) -> Vec<(&'static str, Problem)> {
+    fn derive_problems(&self) -> Vec<(&'static str, HealthProblem)> {
         let of_components = components::ALL.iter().flat_map(|component| {
             self.problems_of(component).into_iter().map(|problem| (component.name, problem))
         });
@@ -129,12 +129,12 @@ impl Facts<'_> {
             let percent = 100.0 * fill;
             let text = format!("has the stream `{name}` {percent:.0}% full: {}", stream.remedy());
             let reader = reader_of(*stream).unwrap_or(CONSOLE);
-            (reader, Problem::new(HealthCondition::StreamFull, name, text))
+            (reader, HealthProblem::new(HealthCondition::StreamFull, name, text))
         });
         of_components.chain(of_streams).collect()
     }
 
-    fn problems_of(&self, component: &Component) -> Vec<Problem> {
+    fn problems_of(&self, component: &Component) -> Vec<HealthProblem> {
         let own = Vec::from_iter(self.replicas.iter().filter(|it| it.component == component.name));
         if own.is_empty() {
             let text = match (component.name, self.open_jobs) {
@@ -143,7 +143,7 @@ impl Facts<'_> {
                 _ => "is not running",
             };
             let missing =
-                Problem::new(HealthCondition::ComponentMissing, component.name, text.into());
+                HealthProblem::new(HealthCondition::ComponentMissing, component.name, text.into());
             return vec![missing];
         }
         let mut problems = Vec::new();
@@ -158,17 +158,21 @@ impl Facts<'_> {
             let stream = full.name;
             let reader = reader_of(full).unwrap_or_default();
             let text = format!("is held up by {reader}, whose stream `{stream}` is full");
-            problems.push(Problem::new(HealthCondition::Lagging, component.name, text));
+            problems.push(HealthProblem::new(HealthCondition::Lagging, component.name, text));
         } else {
             problems.extend(component.stages.iter().filter_map(|(stage, _)| {
-                Some(Problem::new(HealthCondition::Lagging, stage, self.describe_lag(stage, &own)?))
+                Some(HealthProblem::new(
+                    HealthCondition::Lagging,
+                    stage,
+                    self.describe_lag(stage, &own)?,
+                ))
             }));
         }
         if component.name == MATCHER {
             let suspension = |LimitedRule { rule_set, rule, suspensions, .. }: &LimitedRule| {
                 let reason = &suspensions.first()?.reason;
                 let text = format!("has suspended `{rule}` of `{rule_set}`: {reason}");
-                Some(Problem::of_rule(HealthCondition::RuleSuspended, rule_set, rule, text))
+                Some(HealthProblem::of_rule(HealthCondition::RuleSuspended, rule_set, rule, text))
             };
             problems.extend(self.limited_rules.iter().filter_map(suspension));
             problems.extend(self.timeliness.iter().flat_map(timeliness::problems));

@@ -23,7 +23,7 @@ const MAX_ENTITIES: usize = 100_000;
 const MAX_LAG_MESSAGES: u64 = 5_000;
 
 #[derive(Default)]
-pub(super) struct Entities {
+pub(super) struct EntitiesView {
     by_name: HashMap<Text, EntityState>,
     /// The sequence number of the last new message read from the stream of events. Clients get it
     /// as their cursor, to ask for later changes.
@@ -75,7 +75,7 @@ fn position(shape: &Shape, values: &[Value]) -> Option<Position> {
     })
 }
 
-impl Entities {
+impl EntitiesView {
     /// The entities that have changed after `cursor`. A cursor of 0 gives all entities with their
     /// attributes, including those that are in the catalog but have sent nothing.
     pub(super) fn since(&self, cursor: u64, catalog: &Catalog) -> Vec<Entity> {
@@ -133,7 +133,7 @@ impl Entities {
     }
 }
 
-impl View for Entities {
+impl View for EntitiesView {
     /// Reads old and new events concurrently, so that a long history does not delay new events.
     async fn follow(platform: &Platform, shared: &SharedView<Self>) -> Result<()> {
         let end = last_sequence(platform, &EVENTS.all()).await?;
@@ -144,7 +144,11 @@ impl View for Entities {
 }
 
 /// Applies the stored events up to the sequence number `end`, and marks the view as loaded.
-async fn read_history(platform: &Platform, shared: &SharedView<Entities>, end: u64) -> Result<()> {
+async fn read_history(
+    platform: &Platform,
+    shared: &SharedView<EntitiesView>,
+    end: u64,
+) -> Result<()> {
     let mut reader = platform.read(&EVENTS.all(), Cursor::default());
     let mut events = Readings::default();
     while reader.cursor().sequence < end {
@@ -160,7 +164,7 @@ async fn read_history(platform: &Platform, shared: &SharedView<Entities>, end: u
 }
 
 /// Applies the events after the sequence number `end` as they arrive.
-async fn read_live(platform: &Platform, shared: &SharedView<Entities>, end: u64) -> Result<()> {
+async fn read_live(platform: &Platform, shared: &SharedView<EntitiesView>, end: u64) -> Result<()> {
     let after = |sequence| platform.read(&EVENTS.all(), Cursor { sequence, ..Cursor::default() });
     let mut reader = after(end);
     let mut events = Readings::default();

@@ -17,9 +17,9 @@ const MAX_OPEN: usize = 100_000;
 const MAX_PREDICTIONS: usize = 20_000;
 
 #[derive(Default)]
-pub(super) struct Forecasts {
+pub(super) struct ForecastsView {
     /// The latest forecast of each open attempt, by set, rule and attempt.
-    open: HashMap<(String, String, u64), Report>,
+    likeliest_with_total: HashMap<(String, String, u64), Report>,
     /// The latest predictions, oldest first.
     predictions: VecDeque<Report>,
 }
@@ -31,11 +31,15 @@ fn probability(report: &Report) -> f64 {
     }
 }
 
-impl Forecasts {
+impl ForecastsView {
     /// The [`MAX_LISTED`] most probable open forecasts among those that `is_wanted` selects, and
     /// the total number selected.
-    pub(super) fn open(&self, is_wanted: impl Fn(&Report) -> bool) -> (Vec<Report>, usize) {
-        let mut wanted = Vec::from_iter(self.open.values().filter(|report| is_wanted(report)));
+    pub(super) fn likeliest_with_total(
+        &self,
+        is_wanted: impl Fn(&Report) -> bool,
+    ) -> (Vec<Report>, usize) {
+        let mut wanted =
+            Vec::from_iter(self.likeliest_with_total.values().filter(|report| is_wanted(report)));
         let total = wanted.len();
         wanted.sort_unstable_by(|a, b| {
             let by_age = || (b.time_ms, b.attempt).cmp(&(a.time_ms, a.attempt));
@@ -52,28 +56,28 @@ impl Forecasts {
     fn apply(&mut self, report: Report) {
         let key = (report.rule_set.clone(), report.rule.clone(), report.attempt);
         if !matches!(report.kind, Some(Kind::Forecast(_))) {
-            self.open.remove(&key);
+            self.likeliest_with_total.remove(&key);
             return;
         }
         if report.predicted {
             self.predictions.drain(..(self.predictions.len() + 1).saturating_sub(MAX_PREDICTIONS));
             self.predictions.push_back(report.clone());
         }
-        self.open.insert(key, report);
-        if self.open.len() > MAX_OPEN {
+        self.likeliest_with_total.insert(key, report);
+        if self.likeliest_with_total.len() > MAX_OPEN {
             self.evict_oldest();
         }
     }
 
     fn evict_oldest(&mut self) {
         let age = |report: &Report| (report.time_ms, report.attempt);
-        let mut ages = Vec::from_iter(self.open.values().map(age));
+        let mut ages = Vec::from_iter(self.likeliest_with_total.values().map(age));
         let oldest: HashSet<_> = ages.select_nth_unstable(MAX_OPEN / 16).0.iter().collect();
-        self.open.retain(|_, report| !oldest.contains(&age(report)));
+        self.likeliest_with_total.retain(|_, report| !oldest.contains(&age(report)));
     }
 }
 
-impl View for Forecasts {
+impl View for ForecastsView {
     async fn follow(platform: &Platform, shared: &SharedView<Self>) -> Result<()> {
         let end = last_sequence(platform, &FORECASTS.all()).await?;
         let mut reader = platform.read(&FORECASTS.all(), Cursor::default());

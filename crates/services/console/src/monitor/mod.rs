@@ -98,7 +98,7 @@ async fn get_entity(console: &Console, name: &str) -> Result<GetEntityResponse> 
         let (view, is_own) = (forecasts.view(), |report: &Report| report.entity == name);
         let predictions = view.predictions().filter(|report| is_own(report));
         response.predictions = predictions.take(MAX_LISTED).cloned().collect();
-        response.forecasts = view.open(is_own).0;
+        response.forecasts = view.likeliest_with_total(is_own).0;
     }
     Ok(response)
 }
@@ -106,7 +106,7 @@ async fn get_entity(console: &Console, name: &str) -> Result<GetEntityResponse> 
 async fn list_forecasts(console: &Console) -> Result<ListForecastsResponse> {
     let shared = console.views.forecasts.maybe_loaded(&console.platform).await?;
     let (loading, view) = (shared.is_loading(), shared.view());
-    let (forecasts, total) = view.open(|_| true);
+    let (forecasts, total) = view.likeliest_with_total(|_| true);
     let predictions = view.predictions().take(MAX_LISTED_PREDICTIONS).cloned().collect();
     Ok(ListForecastsResponse { forecasts, total: total as u64, loading, predictions })
 }

@@ -8,7 +8,7 @@ use portent_runtime::health::{HealthCondition, Indicator};
 
 /// A health condition that the console has derived.
 #[derive(Debug)]
-pub(super) struct Problem {
+pub(super) struct HealthProblem {
     pub(super) condition: HealthCondition,
     /// What the condition is about, such as a stream, a stage or `set/rule`.
     pub(super) subject: String,
@@ -16,7 +16,7 @@ pub(super) struct Problem {
     pub(super) text: String,
 }
 
-impl Problem {
+impl HealthProblem {
     pub(super) fn new(condition: HealthCondition, subject: &str, text: String) -> Self {
         Self { condition, subject: subject.to_owned(), text }
     }
@@ -32,12 +32,12 @@ pub(super) struct ProblemMetrics(Mutex<BTreeMap<(HealthCondition, String), Indic
 
 impl ProblemMetrics {
     /// Raises exactly these problems' health conditions in the metrics, and clears all others.
-    pub(super) fn export(&self, platform: &Platform, problems: &[(&str, Problem)]) {
+    pub(super) fn export(&self, platform: &Platform, problems: &[(&str, HealthProblem)]) {
         // Report under the component "installation", since the problems are not this replica's.
         let health = platform.health().of_component("installation");
         let mut raised = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let mut stale = std::mem::take(&mut *raised);
-        for (_, Problem { condition, subject, text }) in problems {
+        for (_, HealthProblem { condition, subject, text }) in problems {
             let indicator = raised.entry((*condition, subject.clone())).or_insert_with_key(|key| {
                 stale.remove(key).unwrap_or_else(|| health.indicator(*condition, subject))
             });

@@ -17,15 +17,15 @@ const MISSED_REPORTS: i64 = 4;
 
 /// Each replica's last report, with the time when it was stored, by subject.
 #[derive(Default)]
-pub(super) struct Replicas(BTreeMap<String, (i64, Replica)>);
+pub(super) struct ReplicasView(BTreeMap<String, (i64, Replica)>);
 
-impl Replicas {
+impl ReplicasView {
     pub(super) fn alive(&self) -> Vec<Replica> {
         self.0.values().map(|(_, replica)| replica).filter(|it| !it.stopped).cloned().collect()
     }
 }
 
-impl View for Replicas {
+impl View for ReplicasView {
     async fn follow(platform: &Platform, shared: &SharedView<Self>) -> Result<()> {
         let end = last_sequence(platform, &STATUS.all()).await?;
         let mut reader = platform.read(&STATUS.all(), Cursor::default());

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use portent_proto::control::v1::{Applied, MissedWatermark, Timeliness, UntimelyCause};
 use portent_runtime::health::HealthCondition;
 
-use super::problem::Problem;
+use super::problem::HealthProblem;
 
 /// How many entities are listed for each `UntimelyCause`, such as being too late or dated ahead.
 const MAX_LISTED: usize = 20;
@@ -56,7 +56,7 @@ fn add(mut all: Timeliness, part: Timeliness) -> Timeliness {
 }
 
 /// Health conditions for late events that may have caused a missed alarm.
-pub(super) fn problems(all: &Timeliness) -> impl Iterator<Item = Problem> {
+pub(super) fn problems(all: &Timeliness) -> impl Iterator<Item = HealthProblem> {
     let remedy = match all.shrunk_horizon_ms.or(all.shrunk_gap_horizon_ms) {
         Some(_) => "raise `--journal-size`, or have the devices upload sooner",
         None => "have the devices upload sooner, or check their clocks",
@@ -66,7 +66,7 @@ pub(super) fn problems(all: &Timeliness) -> impl Iterator<Item = Problem> {
             "got events of {entities} too late to count, beyond its horizon, so an \
              alarm may be missed: {remedy}"
         );
-        Problem::new(HealthCondition::EventsTooLate, "", text)
+        HealthProblem::new(HealthCondition::EventsTooLate, "", text)
     });
     let missed = all.missed.iter().map(|missed| {
         let text = format!(
@@ -80,7 +80,7 @@ pub(super) fn problems(all: &Timeliness) -> impl Iterator<Item = Problem> {
             missed.rule_set,
             format_duration(all.watermark_cap_ms),
         );
-        Problem::new(HealthCondition::WatermarkMissed, &missed.rule_set, text)
+        HealthProblem::new(HealthCondition::WatermarkMissed, &missed.rule_set, text)
     });
     too_late.into_iter().chain(missed)
 }

@@ -5,10 +5,10 @@ use super::{alarms, entities, forecasts, problem, replay, replicas};
 
 #[derive(Default)]
 pub(crate) struct Views {
-    pub(super) alarms: OnDemand<alarms::Alarms>,
-    pub(super) entities: OnDemand<entities::Entities>,
-    pub(super) forecasts: OnDemand<forecasts::Forecasts>,
-    pub(super) replicas: OnDemand<replicas::Replicas>,
+    pub(super) alarms: OnDemand<alarms::AlarmsView>,
+    pub(super) entities: OnDemand<entities::EntitiesView>,
+    pub(super) forecasts: OnDemand<forecasts::ForecastsView>,
+    pub(super) replicas: OnDemand<replicas::ReplicasView>,
     pub(super) replay: replay::ReplayClock,
     pub(super) problem_metrics: problem::ProblemMetrics,
 }

@@ -38,7 +38,7 @@ pub(super) async fn mark(
     let id = &request.id;
     let subject = mark_subject(&request.id);
     let label = if request.mark() == Mark::Unspecified {
-        storage::remove_record(platform, &subject).await?;
+        storage::remove_entry(platform, &subject).await?;
         None
     } else {
         let alarm = alarms::find(platform, id).await?;
@@ -54,7 +54,7 @@ pub(super) async fn mark(
         };
         let others = list(platform).await?.labels;
         for old in others.iter().rev().skip(MARKS_KEPT - 1) {
-            storage::remove_record(platform, &mark_subject(&old.alarm_id)).await?;
+            storage::remove_entry(platform, &mark_subject(&old.alarm_id)).await?;
         }
         Some(storage::update(platform, subject, |_| Ok(label.clone())).await?)
     };

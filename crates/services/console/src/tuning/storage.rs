@@ -89,9 +89,9 @@ pub(super) async fn remove_blobs(platform: &Platform, name: &str) -> Result<()> 
 /// Removes an entry and its blobs.
 pub(super) async fn remove(platform: &Platform, subject: &str, blob: &str) -> Result<()> {
     remove_blobs(platform, blob).await?;
-    remove_record(platform, subject).await
+    remove_entry(platform, subject).await
 }
 
-pub(super) async fn remove_record(platform: &Platform, subject: &str) -> Result<()> {
+pub(super) async fn remove_entry(platform: &Platform, subject: &str) -> Result<()> {
     with_timeout(portent_bus::remove_all(&**platform.bus(), subject)).await
 }

@@ -22,7 +22,7 @@ use tokio::time::{Instant, timeout_at};
 use tonic::{Result, Status};
 
 use self::stream_reader::{StreamReader, WatchPosition};
-use crate::matches::rows_of;
+use crate::matches::matches_of;
 use crate::status::{from_bus, with_timeout};
 
 /// The longest time between two responses to a watching client, unless NATS is down.
@@ -145,7 +145,7 @@ impl Watch {
         response: &mut WatchResponse,
     ) -> Result<(), DecodeError> {
         if reader.stream.name == MATCHES.name {
-            for (row, cancelled) in rows_of(MatchLog::decode(payload)?) {
+            for (row, cancelled) in matches_of(MatchLog::decode(payload)?) {
                 if cancelled { &mut response.cancellations } else { &mut response.matches }
                     .push(row);
             }

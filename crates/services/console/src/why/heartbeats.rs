@@ -10,7 +10,7 @@ const MAX_ENTITIES: usize = 500_000;
 
 /// The arrival of a batch on the live clock.
 #[derive(Clone, Copy)]
-pub(super) struct Arrival {
+pub(super) struct BatchArrival {
     pub(super) time_ms: i64,
     /// The grace period that was in effect for the batch.
     pub(super) grace_ms: i64,
@@ -30,7 +30,7 @@ struct Device {
     /// The entity's latest event time.
     latest_ms: i64,
     /// When an event dated `latest_ms` first arrived, or the first arrival after a later outage.
-    arrived: Arrival,
+    arrived: BatchArrival,
     /// The longest transit delay (arrival minus event time minus `offset_ms`) among the events that
     /// arrived with or after the one dated `latest_ms`. A repeat that comes within this delay is
     /// not a heartbeat.
@@ -44,7 +44,7 @@ impl Heartbeats {
     pub(super) fn time_of(
         &mut self,
         event: &Reading,
-        arrival: Arrival,
+        arrival: BatchArrival,
         is_alone: bool,
     ) -> Timestamp {
         let time_ms = event.time.millis();

@@ -92,7 +92,7 @@ fn by_version<'r>(
     let mut begun = 0;
     for event in events {
         let due = revisions
-            .partition_point(|revision| revision.version.change <= stored.change_before(&event));
+            .partition_point(|revision| revision.version.change <= stored.change_in_effect(&event));
         let first = if begun == 0 { due.saturating_sub(1) } else { begun.min(due) };
         by_version.extend(revisions[first..due].iter().map(|revision| (revision, Vec::new())));
         begun = begun.max(due);

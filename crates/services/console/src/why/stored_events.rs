@@ -12,7 +12,7 @@ use portent_runtime::Platform;
 use prost::Message;
 use tonic::Result;
 
-use super::heartbeats::{Arrival, Heartbeats};
+use super::heartbeats::{BatchArrival, Heartbeats};
 use crate::attributes::{AttributeLog, PartitionLog};
 use crate::status::{last_sequence, with_timeout};
 use crate::voided::Voided;
@@ -172,7 +172,7 @@ impl StoredEvents {
             partition.outage_ms += batch.paused_ms;
         }
         partition.downtime_ms += batch.paused_ms;
-        let arrival = Arrival {
+        let arrival = BatchArrival {
             time_ms: batch.arrival_ms,
             grace_ms: batch.grace_ms.unwrap_or_default(),
             downtime_ms: partition.downtime_ms,
@@ -247,7 +247,7 @@ impl StoredEvents {
     /// The number of the change that was in effect for an event. If that change has been trimmed,
     /// it is taken to be the one before the stream's first change, or the latest if the stream has
     /// none.
-    pub(super) fn change_before(&self, event: &StoredEvent) -> u64 {
+    pub(super) fn change_in_effect(&self, event: &StoredEvent) -> u64 {
         let before_first = self.first_change.map(|first| first.saturating_sub(1));
         event.change_number.or(before_first).unwrap_or(if self.is_trimmed { u64::MAX } else { 0 })
     }

@@ -25,9 +25,9 @@ use serde_json::json;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 
-use crate::batch::{Counts, IngestBatch};
+use crate::batch::{IngestBatch, IngestCounts};
 use crate::context::{IngestContext, MAX_MESSAGE_BYTES};
-use crate::decode::{Decoder, DeviceMessage};
+use crate::decode::{DeviceMessage, MessageDecoder};
 use crate::queue::{Receipt, Refusal};
 use crate::{metrics, protobuf};
 
@@ -147,8 +147,8 @@ async fn write_points(
         Json(json!({ "code": code, "message": message }))
     };
     match write.await {
-        Ok(Counts { rejected: 0, .. }) => StatusCode::NO_CONTENT.into_response(),
-        Ok(Counts { accepted, rejected, reasons, .. }) => {
+        Ok(IngestCounts { rejected: 0, .. }) => StatusCode::NO_CONTENT.into_response(),
+        Ok(IngestCounts { accepted, rejected, reasons, .. }) => {
             let (status, reasons) = (StatusCode::UNPROCESSABLE_ENTITY, reasons.join("; "));
             let message =
                 format!("partial write: {accepted} stored, {rejected} rejected: {reasons}");
@@ -158,7 +158,7 @@ async fn write_points(
     }
 }
 
-async fn wait_until_stored(receipt: Receipt) -> Result<Counts, HttpError> {
+async fn wait_until_stored(receipt: Receipt) -> Result<IngestCounts, HttpError> {
     let unconfirmed = "NATS has not answered in time, so the readings may yet be stored";
     let stored = timeout(STORE_TIMEOUT, receipt.stored()).await;
     Ok(stored.map_err(|_| Refusal::Unavailable(unconfirmed.to_owned()))??)
@@ -199,7 +199,7 @@ async fn submit(
         let received = received.map(Timestamp::from_millis);
         let message =
             DeviceMessage { payload: &body, content_type, source, id, headers, topic, received };
-        Decoder::new(context).decode(&message, &mut batch);
+        MessageDecoder::new(context).decode(&message, &mut batch);
     }
     let forbidden = |denial: Denial| HttpError(StatusCode::FORBIDDEN, denial.to_string());
     let batch = batch.authorize(admission, context.settings.clock).map_err(forbidden)?;

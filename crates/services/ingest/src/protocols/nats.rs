@@ -14,9 +14,9 @@ use serde_json::json;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio_util::task::TaskTracker;
 
-use crate::batch::{Counts, IngestBatch};
+use crate::batch::{IngestBatch, IngestCounts};
 use crate::context::IngestContext;
-use crate::decode::{Decoder, DeviceMessage};
+use crate::decode::{DeviceMessage, MessageDecoder};
 use crate::metrics;
 use crate::queue::Refusal;
 use crate::topic_filters::NATS;
@@ -121,7 +121,7 @@ async fn queue_and_reply(
     client: &Client,
     mut waiting: mpsc::UnboundedReceiver<Waiting>,
 ) {
-    let mut decoder = Decoder::new(context);
+    let mut decoder = MessageDecoder::new(context);
     let replies = TaskTracker::new();
     while let Some((message, _permit)) = waiting.recv().await {
         let receipt = context.queue.submit(decode(&mut decoder, &message)).await;
@@ -134,7 +134,7 @@ async fn queue_and_reply(
     replies.wait().await;
 }
 
-fn decode(decoder: &mut Decoder, message: &async_nats::Message) -> IngestBatch {
+fn decode(decoder: &mut MessageDecoder, message: &async_nats::Message) -> IngestBatch {
     let headers = message.headers.iter().flat_map(|headers| headers.iter());
     let headers =
         headers.filter_map(|(name, values)| Some((name.as_ref(), values.first()?.as_str())));
@@ -156,7 +156,7 @@ fn decode(decoder: &mut Decoder, message: &async_nats::Message) -> IngestBatch {
     batch
 }
 
-async fn reply(client: &Client, subject: Subject, outcome: Result<Counts, Refusal>) {
+async fn reply(client: &Client, subject: Subject, outcome: Result<IngestCounts, Refusal>) {
     let answer = match outcome {
         Ok(counts) => json!(counts),
         Err(refusal) => json!({ "error": refusal.to_string() }),

@@ -10,9 +10,9 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufRead
 use tokio::sync::mpsc;
 use tokio_util::task::TaskTracker;
 
-use crate::batch::{Counts, IngestBatch};
+use crate::batch::{IngestBatch, IngestCounts};
 use crate::context::{IngestContext, MAX_BATCHES_IN_FLIGHT};
-use crate::decode::{Decoder, DeviceMessage, JSON_LINES};
+use crate::decode::{DeviceMessage, JSON_LINES, MessageDecoder};
 use crate::metrics::OpenConnection;
 use crate::queue::{Receipt, Refusal};
 
@@ -35,7 +35,7 @@ const LINGER: Duration = Duration::from_secs(1);
 #[derive(Default, Serialize)]
 struct ConnectionSummary {
     #[serde(flatten)]
-    counts: Counts,
+    counts: IngestCounts,
     /// Why ingest ended the connection, if the client did not.
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<String>,
@@ -79,7 +79,7 @@ async fn handle_connection(
     let receiving = authenticate_and_read(context, gate, &mut stream, receipts);
     let receiving = context.platform.shutdown().run_until_cancelled(receiving);
     let counting = async {
-        let mut counts = Counts::default();
+        let mut counts = IngestCounts::default();
         while let Some(receipt) = queued.recv().await {
             counts.add(&receipt.stored().await.map_err(io::Error::other)?);
         }
@@ -142,7 +142,7 @@ async fn read(
     receipts: mpsc::Sender<Receipt>,
 ) -> Result<(), ConnectionError> {
     let mut lines = Lines::new(stream);
-    let mut decoder = Decoder::new(context);
+    let mut decoder = MessageDecoder::new(context);
     while let Ok(permit) = receipts.reserve().await
         && let Some(block) = lines.next().await?
     {

@@ -20,7 +20,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 pub use self::partitioner::max_encoded_size;
 use self::writer::QueueWriter;
-use crate::batch::{Counts, IngestBatch};
+use crate::batch::{IngestBatch, IngestCounts};
 use crate::metrics;
 
 /// How many bytes of input may wait, counting [`BATCH_OVERHEAD_BYTES`] extra for each batch.
@@ -50,7 +50,7 @@ impl Refusal {
 /// The handle through which protocols submit batches.
 #[derive(Clone)]
 pub(crate) struct IngestQueue {
-    jobs: mpsc::UnboundedSender<Job>,
+    jobs: mpsc::UnboundedSender<WriterJob>,
     /// One permit for each free byte of [`QUEUE_BYTES`].
     queue_space: Arc<Semaphore>,
     /// Why input is currently refused, if it is.
@@ -63,7 +63,7 @@ pub(crate) struct IngestQueue {
 }
 
 /// Work for the writer task. A job's `oneshot::Sender` is signalled once its writes are stored.
-enum Job {
+enum WriterJob {
     /// Writes a batch. The permit holds the batch's space in the queue.
     Write(Box<IngestBatch>, OwnedSemaphorePermit, oneshot::Sender<()>),
     /// Advances the live clock to this time. A tick queues like a batch, so that it cannot overtake
@@ -84,13 +84,13 @@ impl Drop for SubscriptionGuard<'_> {
 
 /// A handle on a queued batch, for awaiting its storage.
 pub(crate) struct Receipt {
-    counts: Counts,
+    counts: IngestCounts,
     stored: oneshot::Receiver<()>,
 }
 
 impl Receipt {
     /// Waits, through outages and full streams, until JetStream has the whole batch.
-    pub(crate) async fn stored(self) -> Result<Counts, Refusal> {
+    pub(crate) async fn stored(self) -> Result<IngestCounts, Refusal> {
         self.stored.await.map(|()| self.counts).map_err(|_| Refusal::stopping())
     }
 }
@@ -148,7 +148,7 @@ impl IngestQueue {
     /// Waits until all that has been queued is stored.
     pub(crate) async fn flush(&self) {
         let (done, stored) = oneshot::channel();
-        _ = self.jobs.send(Job::Flush(done));
+        _ = self.jobs.send(WriterJob::Flush(done));
         _ = stored.await;
     }
 
@@ -157,7 +157,7 @@ impl IngestQueue {
         let (done, stored) = oneshot::channel();
         metrics::count_readings(input.protocol, counts.accepted);
         self.stats.count("ingest", counts.accepted);
-        _ = self.jobs.send(Job::Write(Box::new(input), queue_space, done));
+        _ = self.jobs.send(WriterJob::Write(Box::new(input), queue_space, done));
         Receipt { counts, stored }
     }
 }
@@ -169,11 +169,15 @@ fn queued_size(input: &IngestBatch) -> u32 {
 
 /// Queues ticks until shutdown. No ticks are sent while input is refused, since devices would then
 /// seem silent although they may be sending.
-async fn tick(platform: Platform, jobs: mpsc::UnboundedSender<Job>, is_up: impl Fn() -> bool) {
+async fn tick(
+    platform: Platform,
+    jobs: mpsc::UnboundedSender<WriterJob>,
+    is_up: impl Fn() -> bool,
+) {
     while !platform.shutdown().is_cancelled() {
         if is_up() {
             let (done, stored) = oneshot::channel();
-            _ = jobs.send(Job::Tick(platform.clock().now_ms(), done));
+            _ = jobs.send(WriterJob::Tick(platform.clock().now_ms(), done));
             _ = stored.await;
         }
         tokio::time::sleep(TICK_CHECK_INTERVAL).await;

@@ -58,7 +58,7 @@ impl Partitioner {
 
     /// Takes readings until one partition's batch is full, and returns each batch with its
     /// partition. The result is empty once the readings have run out.
-    pub(super) fn cut<'a>(
+    pub(super) fn next_batches<'a>(
         &mut self,
         input: &IngestBatch,
         readings: &mut impl Iterator<Item = BatchItem<'a>>,

@@ -17,7 +17,7 @@ use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 use tokio::time::{Instant, MissedTickBehavior};
 
 use super::partitioner::Partitioner;
-use super::{Job, QUEUE_BYTES, Refusal};
+use super::{QUEUE_BYTES, Refusal, WriterJob};
 use crate::batch::IngestBatch;
 use crate::metrics;
 
@@ -92,7 +92,7 @@ impl QueueWriter {
         }
     }
 
-    pub(super) async fn run(mut self, mut queue: mpsc::UnboundedReceiver<Job>) {
+    pub(super) async fn run(mut self, mut queue: mpsc::UnboundedReceiver<WriterJob>) {
         let mut reports = tokio::time::interval(STATUS_INTERVAL);
         reports.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let (mut jobs, mut next_write) = (Vec::new(), Instant::now());
@@ -127,16 +127,16 @@ impl QueueWriter {
             .min(LONGEST_LINGER)
     }
 
-    async fn process_jobs(&mut self, jobs: Vec<Job>) {
+    async fn process_jobs(&mut self, jobs: Vec<WriterJob>) {
         let mut jobs = jobs.into_iter().peekable();
         while let Some(job) = jobs.next() {
             match job {
-                Job::Write(mut input, mut queue_space, done) => {
+                WriterJob::Write(mut input, mut queue_space, done) => {
                     // Join the batches that wait next in the queue to this one where possible, to
                     // write fewer messages.
                     let (mut waiting, mut later) = (vec![done], Vec::new());
-                    while let Some(Job::Write(mut next, more_space, done)) = jobs.next_if(
-                        |job| matches!(job, Job::Write(next, ..) if can_join(&input, next)),
+                    while let Some(WriterJob::Write(mut next, more_space, done)) = jobs.next_if(
+                        |job| matches!(job, WriterJob::Write(next, ..) if can_join(&input, next)),
                     ) {
                         input.letters.append(&mut next.letters);
                         later.push(*next);
@@ -145,11 +145,11 @@ impl QueueWriter {
                     }
                     self.write_input(*input, &later, waiting).await;
                 }
-                Job::Tick(now_ms, done) => {
+                WriterJob::Tick(now_ms, done) => {
                     self.write_ticks(now_ms).await;
                     tokio::spawn(notify_when_stored(self.take_barriers(), vec![done]));
                 }
-                Job::Flush(done) => {
+                WriterJob::Flush(done) => {
                     _ = tokio::spawn(notify_when_stored(self.writers.barriers(), vec![done]))
                 }
             }
@@ -183,7 +183,7 @@ impl QueueWriter {
             self.write(subject, DeadLetterLog { letters: vec![letter] }, &provenance).await;
         }
         let mut readings = [&input].into_iter().chain(later).flat_map(IngestBatch::items);
-        while let batches = self.partitioner.cut(&input, &mut readings)
+        while let batches = self.partitioner.next_batches(&input, &mut readings)
             && !batches.is_empty()
         {
             for (partition, batch) in batches {

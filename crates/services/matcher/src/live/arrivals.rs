@@ -10,10 +10,10 @@ use portent_event::Timestamp;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::journal::Timeline;
+use super::journal::EntityTimeline;
 use super::usual_delay::{ArrivalPoint, UsualDelay};
 use super::wall_clock::{
-    Downtime, HOUR_MS, MINUTE_MS, SECOND_MS, Transport, WallClock, YEAR_MS, clamp_time,
+    Downtime, HOUR_MS, MINUTE_MS, SECOND_MS, Uplink, WallClock, YEAR_MS, clamp_time,
 };
 
 /// A burst ends when nothing arrives for this long, or when it has lasted [`LONGEST_BURST_MS`].
@@ -52,7 +52,7 @@ const MAX_SENSORS: usize = 64;
 pub(super) struct ArrivalStats {
     /// The wall time at which the last event arrived.
     pub(super) last_arrival_ms: i64,
-    uplink: Transport,
+    uplink: Uplink,
     /// The total downtime of `uplink` when the last event arrived.
     downtime_ms: i64,
     /// The newest event time so far.
@@ -146,7 +146,7 @@ impl ArrivalStats {
     /// wall clock showed `then`.
     pub(super) fn resume(latest: Timestamp, shift_ms: i64, then: &WallClock) -> Self {
         let mut arrivals = Self::default();
-        arrivals.observe(latest, None, &Timeline::default(), then);
+        arrivals.note_event(latest, None, &EntityTimeline::default(), then);
         Self { shift_ms, has_second_time: true, ..arrivals }
     }
 
@@ -168,11 +168,11 @@ impl ArrivalStats {
     /// Updates the statistics with an event that its device dated `device_time`, and interprets
     /// that time. `sensor` is a digest of the sensor that the event names.
     #[inline]
-    pub(super) fn observe(
+    pub(super) fn note_event(
         &mut self,
         device_time: Timestamp,
         sensor: Option<u32>,
-        timeline: &Timeline,
+        timeline: &EntityTimeline,
         wall: &WallClock,
     ) -> EventTiming {
         let device_ms = clamp_time(device_time.millis());
@@ -278,7 +278,7 @@ impl ArrivalStats {
 
     /// Whether an event dated `time_ms` has arrived too early, given the entity's known offset.
     #[inline]
-    fn is_ahead(&self, time_ms: i64, timeline: &Timeline, wall: &WallClock) -> bool {
+    fn is_ahead(&self, time_ms: i64, timeline: &EntityTimeline, wall: &WallClock) -> bool {
         let lag_ms = wall.now_ms - time_ms + tolerance_ms(wall);
         let leaves_gap = || timeline.position.is_gap_until(Timestamp::from_millis(time_ms));
         let keeps_pace = || !self.is_new() && self.delay_ms <= tolerance_ms(wall);
@@ -289,7 +289,12 @@ impl ArrivalStats {
     /// Notes an event that is older than the newest, and returns whether the device's clock was set
     /// back. Such a clock keeps a steady lag, whereas the lag of uploads keeps changing.
     #[cold]
-    fn detect_set_back(&mut self, time_ms: i64, timeline: &Timeline, wall: &WallClock) -> bool {
+    fn detect_set_back(
+        &mut self,
+        time_ms: i64,
+        timeline: &EntityTimeline,
+        wall: &WallClock,
+    ) -> bool {
         let lag_ms = wall.now_ms - time_ms;
         let was_orderly = !self.is_disordered(wall);
         let is_far_behind = self.newest_ms > Some(time_ms + HOUR_MS);

@@ -9,7 +9,7 @@ use portent_proto::control::v1::UntimelyCause;
 
 use super::diff::ResultDiff;
 use super::driver::EntityDriver;
-use super::journal::{JournalEntry, Segment, StoredEvent};
+use super::journal::{HeldEvent, JournalEntry, JournalSegment};
 use super::reorder::LateChange;
 use super::wall_clock::{HOUR_MS, YEAR_MS};
 use crate::deployment::Deployment;
@@ -65,7 +65,7 @@ impl EntityDriver<'_> {
     }
 
     /// Runs sorted events through fresh engines, leaving the entity's own state unchanged.
-    fn run_backlog(&mut self, events: &[StoredEvent], clock: Timestamp, cause: UntimelyCause) {
+    fn run_backlog(&mut self, events: &[HeldEvent], clock: Timestamp, cause: UntimelyCause) {
         let Some(last) = events.last() else { return };
         self.note_mistimed(cause, events.len() as u64, last.time);
         let (name, shapes) = (&self.entity.name, &self.partition.shapes);
@@ -103,7 +103,7 @@ impl EntityDriver<'_> {
     /// The segments' entries in time order, with the late changes applied.
     fn merge_late_changes(
         &self,
-        segments: &[Segment],
+        segments: &[JournalSegment],
         late: Vec<LateChange>,
     ) -> postcard::Result<Vec<JournalEntry>> {
         let mut entries = Vec::new();
@@ -118,7 +118,7 @@ impl EntityDriver<'_> {
                 LateChange::Derived(event) => derived.push(event),
                 LateChange::Withdrawal(pattern) => {
                     let from = entries.partition_point(|entry| entry.time() < pattern.time);
-                    let fits = |event: &StoredEvent| shapes.matches_pattern(event, &pattern);
+                    let fits = |event: &HeldEvent| shapes.matches_pattern(event, &pattern);
                     entries.extract_if(from.., |entry| entry.event().is_some_and(fits)).next();
                 }
             }
@@ -128,7 +128,7 @@ impl EntityDriver<'_> {
         for event in derived {
             let end = entries.partition_point(|entry| entry.time() <= event.time);
             let start = entries.partition_point(|entry| entry.time() < event.time);
-            let is_origin = |it: &StoredEvent| shapes.same_time_and_sensor(it, &event);
+            let is_origin = |it: &HeldEvent| shapes.same_time_and_sensor(it, &event);
             let origin = (start..end).find(|at| entries[*at].event().is_some_and(is_origin));
             entries.insert(origin.map_or(end, |at| at + 1), JournalEntry::Event(event));
         }
@@ -139,7 +139,7 @@ impl EntityDriver<'_> {
     /// Each entry runs under the version of the rules that was in force for it.
     fn rerun(
         &mut self,
-        first: &Segment,
+        first: &JournalSegment,
         entries: &[JournalEntry],
         to: Timestamp,
     ) -> anyhow::Result<()> {

@@ -10,10 +10,10 @@ use portent_proto::r#match::v1::{Doubt, Match};
 use portent_proto::progress::v1::{AttemptState, Step};
 use prost::Message;
 
-use super::journal::Segment;
+use super::journal::JournalSegment;
 use super::sent::{SentMatch, SentResult, SentStep, StepKind, content_of};
 use crate::deployment::Deployment;
-use crate::entity_clock::Alarms;
+use crate::entity_clock::ConditionsBySet;
 use crate::results::Results;
 use crate::rule_result::{AlarmTransition, ForecastRuleId, RuleResult};
 
@@ -41,7 +41,10 @@ pub(super) struct ResultDiff {
 
 impl ResultDiff {
     /// Starts from the results that the journal's `segments` record as sent.
-    pub(super) fn of(segments: &[Segment], latest: Option<Timestamp>) -> postcard::Result<Self> {
+    pub(super) fn of(
+        segments: &[JournalSegment],
+        latest: Option<Timestamp>,
+    ) -> postcard::Result<Self> {
         let mut diff = Self { latest_ms: latest.map(Timestamp::millis), ..Self::default() };
         for segment in segments {
             segment.sent()?.into_iter().for_each(|sent| diff.add_old(sent));
@@ -95,7 +98,7 @@ impl ResultDiff {
     pub(super) fn send(
         mut self,
         entity: &str,
-        alarms: &Alarms,
+        alarms: &ConditionsBySet,
         now: Timestamp,
         rules: &Deployment,
         results: &mut Results,
@@ -128,7 +131,7 @@ impl ResultDiff {
     /// Tells the predictor which steps of progress the rerun has cancelled, and which are new.
     fn send_steps(&mut self, entity: &str, rules: &Deployment, results: &mut Results) {
         let mut send = |rule, step| {
-            let result = rules.forecast(rule).map(|rule| RuleResult::Step(rule.clone(), step));
+            let result = rules.forecast_rule(rule).map(|rule| RuleResult::Step(rule.clone(), step));
             result.into_iter().for_each(|result| results.publish(result));
         };
         let cancellation = |time_ms, state: AttemptState| {

@@ -9,8 +9,8 @@ use portent_proto::control::v1::UntimelyCause;
 
 use super::arrivals::{EventTiming, TimeKind};
 use super::diff::ResultDiff;
-use super::entities::Entity;
-use super::journal::{Journal, StoredEvent};
+use super::entities::LiveEntity;
+use super::journal::{HeldEvent, Journal};
 use super::lateness::MistimedEntity;
 use super::partition_state::PartitionState;
 use super::reorder::{LateChange, ReorderBuffer, SuspectTime, WaitingEvent};
@@ -50,7 +50,7 @@ pub(crate) struct EventTime {
 pub(super) struct EntityDriver<'a> {
     /// The id of the entity's clock in the engines.
     pub(super) clock_id: usize,
-    pub(super) entity: &'a mut Entity,
+    pub(super) entity: &'a mut LiveEntity,
     pub(super) partition: &'a mut PartitionState,
     pub(super) rules: &'a mut Deployment,
     pub(super) results: &'a mut Results,
@@ -72,8 +72,8 @@ impl EntityDriver<'_> {
         let PartitionState { wall, shapes, fleet, lateness, .. } = &mut *self.partition;
         let info = shapes.intern(reading);
         let (shape, sensor) = (info.digest, info.sensor(values));
-        let timing = entity.arrivals.observe(reading.time, sensor, &entity.timeline, wall);
-        fleet.observe(&entity.name, &entity.arrivals, timing, wall);
+        let timing = entity.arrivals.note_event(reading.time, sensor, &entity.timeline, wall);
+        fleet.note_event(&entity.name, &entity.arrivals, timing, wall);
         lateness.count_event(timing.delay_ms);
 
         let now = entity.timeline.position;
@@ -87,9 +87,9 @@ impl EntityDriver<'_> {
         // Events without an entity may come from many devices, so they have no order to restore.
         if runs_at_once || entity.name.is_empty() {
             let time = now.clock.map_or(timing.time, |clock| clock.max(timing.time));
-            self.run_event(StoredEvent { time, shape, values }, data);
+            self.run_event(HeldEvent { time, shape, values }, data);
         } else {
-            let event = StoredEvent { time: timing.time, shape, values: values.to_vec() };
+            let event = HeldEvent { time: timing.time, shape, values: values.to_vec() };
             self.buffer_arrival(event, timing);
         }
         let is_prompt = !timing.has_jumped && timing.delay_ms <= self.partition.wall.grace_ms();
@@ -98,7 +98,7 @@ impl EntityDriver<'_> {
 
     /// Buffers an event that cannot run at once. `timing` decides how long it waits.
     #[inline(never)]
-    fn buffer_arrival(&mut self, event: StoredEvent, timing: EventTiming) {
+    fn buffer_arrival(&mut self, event: HeldEvent, timing: EventTiming) {
         let (now_ms, position) = (self.partition.wall.now_ms, self.entity.timeline.position);
         let after_grace_ms = now_ms + self.partition.wall.grace_ms();
         match timing.kind {
@@ -106,9 +106,9 @@ impl EntityDriver<'_> {
             TimeKind::SetBack(own) => self.note_mistimed(UntimelyCause::SetBack, 1, own),
             _ => {}
         }
-        let mut suspect = |event: StoredEvent, release_ms, suspect| {
+        let mut suspect = |event: HeldEvent, release_ms, suspect| {
             let time = position.clock.map_or(event.time, |clock| clock.max(event.time));
-            let event = StoredEvent { time, ..event };
+            let event = HeldEvent { time, ..event };
             self.buffer().add_waiting(WaitingEvent { event, release_ms, suspect: Some(suspect) });
         };
         match timing.kind {
@@ -141,7 +141,7 @@ impl EntityDriver<'_> {
 
     /// Buffers an event. One that is before the entity's clock waits for a correction, and any
     /// other waits to be sorted.
-    fn hold(&mut self, event: StoredEvent) {
+    fn hold(&mut self, event: HeldEvent) {
         let position = self.entity.timeline.position;
         if position.latest.is_some() && Some(event.time) < position.clock {
             return self.hold_late(LateChange::Event(event));
@@ -166,7 +166,7 @@ impl EntityDriver<'_> {
     /// Postpones the buffered events that were dated ahead, now that a later event has shown those
     /// dates to be wrong. Each then runs when the entity's clock reaches its date.
     fn defer_ahead(&mut self) {
-        let Entity { arrivals, buffer, .. } = &mut *self.entity;
+        let LiveEntity { arrivals, buffer, .. } = &mut *self.entity;
         let PartitionState { wall, fleet, .. } = &*self.partition;
         let release_ms =
             |time| arrivals.silence_reaches_ms(time, fleet.wait_ms(arrivals, wall), wall);
@@ -205,7 +205,7 @@ impl EntityDriver<'_> {
         let time = entity.timeline.position.clock.map_or(time, |clock| clock.max(time));
         let shape = self.partition.shapes.intern(report).digest;
         let data = EventValues::InChunk(position, report);
-        self.run_silence_report(StoredEvent { time, shape, values }, data);
+        self.run_silence_report(HeldEvent { time, shape, values }, data);
     }
 
     /// Runs the buffered events, the correction and the timers that are due. Timers do not fire for
@@ -230,7 +230,7 @@ impl EntityDriver<'_> {
 
     /// Whether the entity's first upload is still being gathered. See [`FIRST_UPLOAD_WAIT_MS`].
     fn awaits_first_upload(&self) -> bool {
-        let Entity { arrivals, buffer, timeline, .. } = &*self.entity;
+        let LiveEntity { arrivals, buffer, timeline, .. } = &*self.entity;
         let wall = &self.partition.wall;
         let is_stored = |first: Timestamp| wall.now_ms - first.millis() > wall.grace_ms();
         timeline.position.latest.is_none()
@@ -258,7 +258,7 @@ impl EntityDriver<'_> {
             // Reports of silence have set the entity's clock by a guess, and its first event is
             // earlier than that guess. Move the clock back to the event.
             self.rules.rewind_entity_clock(self.clock_id, first.time);
-            self.move_clock(first.time);
+            self.reset_clock(first.time);
         }
         for WaitingEvent { event, suspect, .. } in &released {
             if *suspect == Some(SuspectTime::Ahead) {
@@ -271,13 +271,13 @@ impl EntityDriver<'_> {
     /// Runs an event from the buffer or the journal, no earlier than the entity's clock.
     pub(super) fn run_stored(
         &mut self,
-        event: &StoredEvent,
-        run: fn(&mut Self, StoredEvent<&[Value]>, EventValues),
+        event: &HeldEvent,
+        run: fn(&mut Self, HeldEvent<&[Value]>, EventValues),
     ) {
         let reading = self.partition.shapes.reading(&self.entity.name, event);
         let time = self.entity.timeline.position.clock.map_or(event.time, |at| at.max(event.time));
         let (shape, values) = (event.shape, &*event.values);
-        run(self, StoredEvent { time, shape, values }, EventValues::Stored(&reading, values));
+        run(self, HeldEvent { time, shape, values }, EventValues::Stored(&reading, values));
     }
 
     /// The event time at which the entity's first timer fires. `None` if it has no timer, or if

@@ -1,8 +1,8 @@
 //! Migrates a partition's entities and their journals when the rules are edited.
 
 use super::LiveMatcher;
-use super::entities::Entity;
-use super::journal::{Journal, Segment};
+use super::entities::LiveEntity;
+use super::journal::{Journal, JournalSegment};
 use crate::deployment::Deployment;
 use crate::encoding::encode;
 use crate::entity_rules::EntitySnapshot;
@@ -35,7 +35,7 @@ impl LiveMatcher {
         {
             self.drop_through_change(oldest.last_change());
         }
-        let removed = RemovedRules::take_from(&mut self.partition.past, rules);
+        let removed = RemovedRules::find_and_mark(&mut self.partition.past, rules);
         if removed.iter().next().is_some() {
             self.forget_rules(&removed, results);
         }
@@ -46,14 +46,14 @@ impl LiveMatcher {
     fn forget_rules(&mut self, removed: &RemovedRules, results: &mut Results) {
         let forecasts =
             removed.iter().map(|(set, rule)| ForecastRuleId::digest_of(set, rule)).collect();
-        let revise = |Segment { state, change, .. }: &Segment| {
+        let revise = |JournalSegment { state, change, .. }: &JournalSegment| {
             let mut saved: EntitySnapshot = postcard::from_bytes(state)?;
             if let Some(under) = self.partition.past.iter().find(|it| it.last_change() >= *change) {
                 saved.forget(under, removed)?;
             }
             Ok(encode(&saved))
         };
-        for Entity { name, timeline, .. } in self.entities.iter_mut() {
+        for LiveEntity { name, timeline, .. } in self.entities.iter_mut() {
             if let Err(error) =
                 timeline.journal.rewrite(revise, |it| it.is_from_removed_rule(removed, &forecasts))
             {

@@ -11,7 +11,7 @@ use portent_runtime::telemetry;
 use serde::{Deserialize, Serialize};
 
 use super::arrivals::ArrivalStats;
-use super::journal::Timeline;
+use super::journal::EntityTimeline;
 use super::reorder::ReorderBuffer;
 
 /// The most entities in a partition. Further ones share the clock of events without an entity.
@@ -23,14 +23,14 @@ static TABLE_OVERFLOWS: LazyLock<Counter<u64>> = LazyLock::new(|| {
 
 /// A slab of entities. An entity's index is also the id of its clock in the engines.
 #[derive(Default)]
-pub(super) struct Entities {
+pub(super) struct EntityTable {
     /// Clock ids, hashed by entity name.
     ids: HashTable<u32>,
     hasher: DefaultHashBuilder,
     /// The clock id that was looked up last, as a device's readings mostly arrive together.
     last_used_id: usize,
     /// The entities, indexed by clock id. An unused id has `None`.
-    slots: Vec<Option<Entity>>,
+    slots: Vec<Option<LiveEntity>>,
     /// Unused clock ids. The lowest is taken first, so that a table restored from a checkpoint
     /// assigns the same ids.
     free: BTreeSet<usize>,
@@ -40,18 +40,18 @@ pub(super) struct Entities {
 
 /// The live clock's state for one entity.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(super) struct Entity {
+pub(super) struct LiveEntity {
     /// The entity's name. Empty for the entry that stands for all events without an entity.
     pub(super) name: Text,
     pub(super) arrivals: ArrivalStats,
     pub(super) buffer: Option<Box<ReorderBuffer>>,
-    pub(super) timeline: Timeline,
+    pub(super) timeline: EntityTimeline,
     /// The wall time at which to wake the entity. It may be earlier than any work is due, because
     /// new events do not postpone it.
     wake_ms: i64,
 }
 
-impl Entity {
+impl LiveEntity {
     pub(super) fn buffered_events(&self) -> usize {
         self.buffer.as_ref().map_or(0, |buffer| buffer.len())
     }
@@ -62,8 +62,8 @@ impl Entity {
     }
 }
 
-impl Entities {
-    pub(super) fn from_slots(slots: Vec<Option<Entity>>) -> Self {
+impl EntityTable {
+    pub(super) fn from_slots(slots: Vec<Option<LiveEntity>>) -> Self {
         let mut entities = Self::default();
         for (id, entity) in slots.into_iter().enumerate() {
             entity.into_iter().for_each(|entity| entities.insert(id, entity));
@@ -72,7 +72,7 @@ impl Entities {
     }
 
     /// The entities, indexed by clock id.
-    pub(super) fn slots(&self) -> &[Option<Entity>] {
+    pub(super) fn slots(&self) -> &[Option<LiveEntity>] {
         &self.slots
     }
 
@@ -81,11 +81,11 @@ impl Entities {
         (0..self.slots.len()).filter(|id| self.slots[*id].is_some()).collect()
     }
 
-    pub(super) fn into_slots(self) -> Vec<Option<Entity>> {
+    pub(super) fn into_slots(self) -> Vec<Option<LiveEntity>> {
         self.slots
     }
 
-    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Entity> {
+    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut LiveEntity> {
         self.slots.iter_mut().flatten()
     }
 
@@ -137,17 +137,17 @@ impl Entities {
             TABLE_OVERFLOWS.add(1, &[]);
             return self.find_or_add(&Text::default());
         }
-        self.add(Entity::new(name.clone()))
+        self.add(LiveEntity::new(name.clone()))
     }
 
     /// Adds an entity under the lowest free clock id, and returns that id.
-    pub(super) fn add(&mut self, entity: Entity) -> usize {
+    pub(super) fn add(&mut self, entity: LiveEntity) -> usize {
         let id = self.free.first().copied().unwrap_or(self.slots.len());
         self.insert(id, entity);
         id
     }
 
-    fn insert(&mut self, id: usize, entity: Entity) {
+    fn insert(&mut self, id: usize, entity: LiveEntity) {
         self.free.extend(self.slots.len()..id);
         self.free.remove(&id);
         self.slots.resize_with(self.slots.len().max(id + 1), || None);
@@ -160,26 +160,26 @@ impl Entities {
     }
 
     #[inline]
-    pub(super) fn get(&mut self, id: usize) -> &mut Entity {
+    pub(super) fn get_mut(&mut self, id: usize) -> &mut LiveEntity {
         self.slots[id].as_mut().expect("a clock id is used only while it has an entity")
     }
 
     /// Ensures that an entity is woken no later than `wake_ms`.
     #[inline]
     pub(super) fn wake_by(&mut self, id: usize, wake_ms: i64) {
-        if wake_ms < self.get(id).wake_ms {
+        if wake_ms < self.get_mut(id).wake_ms {
             self.wake_at(id, wake_ms);
         }
     }
 
     pub(super) fn wake_at(&mut self, id: usize, wake_ms: i64) {
-        let before = std::mem::replace(&mut self.get(id).wake_ms, wake_ms);
+        let before = std::mem::replace(&mut self.get_mut(id).wake_ms, wake_ms);
         self.wakes.remove(&(before, id));
         self.wakes.insert((wake_ms, id));
     }
 
     /// The clock id of the first entity to wake. It stays due until it is rescheduled or removed.
-    pub(super) fn due(&self, now_ms: i64) -> Option<usize> {
+    pub(super) fn first_due(&self, now_ms: i64) -> Option<usize> {
         self.wakes.first().filter(|(wake_ms, _)| *wake_ms <= now_ms).map(|(_, id)| *id)
     }
 

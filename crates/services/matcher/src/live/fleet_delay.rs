@@ -77,14 +77,14 @@ impl SlidingMax {
 
 impl FleetDelay {
     /// Expires old delays, and adds `uptime_ms` to the time for which no event has arrived.
-    pub(super) fn tick(&mut self, uptime_ms: i64, wall: &WallClock) {
+    pub(super) fn advance(&mut self, uptime_ms: i64, wall: &WallClock) {
         self.waits.expire(wall.now_ms);
         self.lags.expire(wall.now_ms);
         self.silence_ms += uptime_ms;
     }
 
     #[inline]
-    pub(super) fn observe(
+    pub(super) fn note_event(
         &mut self,
         entity: &Text,
         stats: &ArrivalStats,

@@ -4,11 +4,11 @@ use portent_event::{Period, Timestamp, Value};
 use portent_proto::control::v1::UntimelyCause;
 
 use super::driver::EntityDriver;
-use super::journal::{Journal, JournalEntry, StoredEvent, Timeline};
+use super::journal::{EntityTimeline, HeldEvent, Journal, JournalEntry};
 use super::sent::SentResult;
 use super::wall_clock::{SECOND_MS, YEAR_MS};
 use crate::encoding::encode;
-use crate::entity_clock::EntityClock;
+use crate::entity_clock::EntityClockRef;
 use crate::entity_rules::{EntityRules, EventValues};
 use crate::rule_result::EvictedKey;
 
@@ -20,7 +20,7 @@ impl EntityDriver<'_> {
     #[inline(always)]
     pub(super) fn entity_rules(&mut self) -> EntityRules<'_> {
         let (entity, alarms) = (&self.entity.name, &mut self.entity.timeline.alarms);
-        let clock = EntityClock { id: self.clock_id, entity, alarms };
+        let clock = EntityClockRef { id: self.clock_id, entity, alarms };
         EntityRules { rules: self.rules, clock, results: self.results }
     }
 
@@ -34,7 +34,7 @@ impl EntityDriver<'_> {
     /// Appends one of the entity's own events to the journal, and runs it. The event must not be
     /// before the entity's clock.
     #[inline(always)]
-    pub(super) fn run_event(&mut self, event: StoredEvent<&[Value]>, data: EventValues) {
+    pub(super) fn run_event(&mut self, event: HeldEvent<&[Value]>, data: EventValues) {
         let (time, before) = (event.time, self.entity.timeline.position);
         if before.latest.is_some_and(|latest| (time - latest).millis() > YEAR_MS) {
             self.start_afresh(time);
@@ -54,7 +54,7 @@ impl EntityDriver<'_> {
 
     /// Appends the catalog's report that the entity is silent to the journal, and runs it. The
     /// report must not be before the entity's clock.
-    pub(super) fn run_silence_report(&mut self, event: StoredEvent<&[Value]>, data: EventValues) {
+    pub(super) fn run_silence_report(&mut self, event: HeldEvent<&[Value]>, data: EventValues) {
         let time = event.time;
         self.run_silence(time);
         self.entity.timeline.journal.add_entry(JournalEntry::SilenceReport(event));
@@ -65,7 +65,7 @@ impl EntityDriver<'_> {
     /// the event, and false for the catalog's report that the entity is silent.
     #[inline]
     fn deliver(&mut self, time: Timestamp, is_own: bool, data: EventValues) {
-        let ordinal = self.entity.timeline.position.take_event(time, is_own);
+        let ordinal = self.entity.timeline.position.advance_to_event(time, is_own);
         self.entity_rules().run_event((time, ordinal), data, is_own);
         self.record_results();
     }
@@ -102,7 +102,7 @@ impl EntityDriver<'_> {
     /// event, one is taken only to start an empty journal.
     #[inline(always)]
     fn snapshot_before(&mut self, time: Timestamp, may_have_gap: bool) {
-        let Timeline { position, journal, .. } = &self.entity.timeline;
+        let EntityTimeline { position, journal, .. } = &self.entity.timeline;
         let is_disordered = self.entity.arrivals.is_disordered(&self.partition.wall);
         let retention = self.partition.horizon.retention(is_disordered);
         if position.clock < Some(time)
@@ -119,7 +119,7 @@ impl EntityDriver<'_> {
     pub(super) fn take_snapshot(&mut self) {
         let mut state = encode(&self.entity_rules().save());
         state.shrink_to_fit();
-        let Timeline { position, journal, .. } = &mut self.entity.timeline;
+        let EntityTimeline { position, journal, .. } = &mut self.entity.timeline;
         journal.add_snapshot(
             *position,
             self.rules.change_number,
@@ -177,12 +177,12 @@ impl EntityDriver<'_> {
             self.note_mistimed(UntimelyCause::DatedLongAgo, 1, wrong);
         }
         self.rules.drop_entity(self.clock_id, &self.entity.name);
-        self.move_clock(time);
+        self.reset_clock(time);
     }
 
     /// Forgets the entity's position in time, and shifts its alarm conditions to `time`, without
     /// firing timers. A rollback cannot undo this, so the journal is dropped.
-    pub(super) fn move_clock(&mut self, time: Timestamp) {
+    pub(super) fn reset_clock(&mut self, time: Timestamp) {
         let timeline = &mut self.entity.timeline;
         let by = time - std::mem::take(&mut timeline.position).clock.unwrap_or(time);
         timeline.journal = Journal::default();
@@ -191,9 +191,9 @@ impl EntityDriver<'_> {
 
     /// Closes the alarms of an evicted key. A rerun of the entity's events would not repeat the
     /// eviction, so the journal is dropped.
-    pub(super) fn evict_alarms(&mut self, evicted: &EvictedKey) {
+    pub(super) fn close_evicted_alarms(&mut self, evicted: &EvictedKey) {
         let time = self.entity.timeline.position.clock.unwrap_or_default();
-        if self.entity_rules().evict_alarms(evicted, time) {
+        if self.entity_rules().close_evicted_alarms(evicted, time) {
             self.entity.timeline.journal = Journal::default();
             self.record_results();
         }

@@ -8,7 +8,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::journal::Retention;
+use super::journal::JournalRetention;
 use super::wall_clock::{DAY_MS, HOUR_MS, MINUTE_MS};
 
 const WEEK_MS: i64 = 7 * DAY_MS;
@@ -49,7 +49,7 @@ impl Horizon {
     /// How much history an entity keeps at this level. `is_disordered` says that its events have
     /// recently arrived out of order.
     #[inline]
-    pub(super) fn retention(&self, is_disordered: bool) -> Retention {
+    pub(super) fn retention(&self, is_disordered: bool) -> JournalRetention {
         let gap_ms = match self.level {
             level @ ..=GAPS_SHRUNK_LEVEL => WEEK_MS >> level,
             level => HOUR_MS >> level.saturating_sub(ORDERLY_OFF_LEVEL),
@@ -59,7 +59,7 @@ impl Horizon {
             ORDERLY_OFF_LEVEL.. => 0,
             level => HOUR_MS >> level.saturating_sub(GAPS_SHRUNK_LEVEL),
         };
-        Retention { any_ms, gap_ms, is_disordered }
+        JournalRetention { any_ms, gap_ms, is_disordered }
     }
 
     /// The size limit of all journals at the current level. Journals enlarge checkpoints, so while
@@ -111,7 +111,7 @@ impl Horizon {
     /// The horizon for any late event, and the horizon for late events that fill a gap. Each is
     /// `None` unless it has shrunk.
     pub(super) fn shrunk_ms(&self) -> (Option<i64>, Option<i64>) {
-        let Retention { any_ms, gap_ms, .. } = self.retention(false);
+        let JournalRetention { any_ms, gap_ms, .. } = self.retention(false);
         ((any_ms < HOUR_MS).then_some(any_ms), (gap_ms < WEEK_MS).then_some(gap_ms))
     }
 }

@@ -15,7 +15,7 @@ use super::position::EntityPosition;
 use super::sent::SentResult;
 use super::wall_clock::MINUTE_MS;
 use crate::encoding::ENCODABLE;
-use crate::entity_clock::Alarms;
+use crate::entity_clock::ConditionsBySet;
 
 /// The fewest bytes of entries between two snapshots, when a rollback is likely.
 const SHORT_SEGMENT_BYTES: usize = 1 << 10;
@@ -37,7 +37,7 @@ const SHAPE_BYTES: usize = 256;
 
 /// An event as the reorder buffer and the journal keep it.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct StoredEvent<V = Vec<Value>> {
+pub(super) struct HeldEvent<V = Vec<Value>> {
     pub(super) time: Timestamp,
     /// The digest under which the partition's [shape table](super::shapes) has the event's shape.
     pub(super) shape: u64,
@@ -47,9 +47,9 @@ pub(super) struct StoredEvent<V = Vec<Value>> {
 /// An input that has changed an entity's state.
 #[derive(Serialize, Deserialize)]
 pub(super) enum JournalEntry<V = Vec<Value>> {
-    Event(StoredEvent<V>),
+    Event(HeldEvent<V>),
     /// The catalog's report that the entity is silent.
-    SilenceReport(StoredEvent<V>),
+    SilenceReport(HeldEvent<V>),
     /// The rules were replaced by those of the change with this number.
     Edit {
         time: Timestamp,
@@ -60,16 +60,16 @@ pub(super) enum JournalEntry<V = Vec<Value>> {
 /// An entity's position in time, its alarm conditions and its journal. The engines hold the rest of
 /// its rules' state.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(super) struct Timeline {
+pub(super) struct EntityTimeline {
     pub(super) position: EntityPosition,
-    pub(super) alarms: Alarms,
+    pub(super) alarms: ConditionsBySet,
     pub(super) journal: Journal,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Journal {
     /// The segments, oldest first. New entries go into the last one.
-    segments: VecDeque<Segment>,
+    segments: VecDeque<JournalSegment>,
     bytes: usize,
     /// Set when the journal is trimmed for being too large. Until this wall time, an empty journal
     /// resumes recording only at a gap in the entity's events.
@@ -78,7 +78,7 @@ pub(super) struct Journal {
 
 /// A snapshot, with the entries and the sent results from then until the next snapshot.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(super) struct Segment {
+pub(super) struct JournalSegment {
     /// The entity's position in time when the snapshot was taken.
     pub(super) start: EntityPosition,
     /// The number of the last change to the rules before the snapshot.
@@ -111,7 +111,7 @@ struct Gap {
 
 /// How much history one entity's journal must keep.
 #[derive(Clone, Copy)]
-pub(super) struct Retention {
+pub(super) struct JournalRetention {
     /// How far back a correction can reach for any late event.
     pub(super) any_ms: i64,
     /// How far back a correction can reach for a late event that fills a gap.
@@ -148,7 +148,7 @@ impl<V> JournalEntry<V> {
     }
 
     /// The entry's event. `None` for a report of silence or an edit of the rules.
-    pub(super) fn event(&self) -> Option<&StoredEvent<V>> {
+    pub(super) fn event(&self) -> Option<&HeldEvent<V>> {
         if let Self::Event(event) = self { Some(event) } else { None }
     }
 
@@ -161,7 +161,7 @@ impl<V> JournalEntry<V> {
     }
 }
 
-impl Segment {
+impl JournalSegment {
     fn bytes(&self) -> usize {
         let shape_bytes = self.shapes.len().saturating_sub(FREE_SHAPES) * SHAPE_BYTES;
         let content_bytes = self.state.len() + self.entries.len() + self.sent.len();
@@ -201,7 +201,7 @@ impl Journal {
     pub(super) fn needs_snapshot(
         &self,
         may_have_gap: bool,
-        retention: Retention,
+        retention: JournalRetention,
         now_ms: i64,
     ) -> bool {
         let Some(last) = self.segments.back() else {
@@ -226,7 +226,8 @@ impl Journal {
             ended.entries.shrink_to_fit();
             ended.sent.shrink_to_fit();
         }
-        let segment = Segment { start, change, state, saved_ms: now_ms, ..Segment::default() };
+        let segment =
+            JournalSegment { start, change, state, saved_ms: now_ms, ..JournalSegment::default() };
         self.bytes += segment.bytes();
         self.segments.reserve_exact(1);
         self.segments.push_back(segment);
@@ -252,7 +253,7 @@ impl Journal {
     }
 
     pub(super) fn add_gap(&mut self, times: Range<Timestamp>, now_ms: i64) {
-        if let Some(Segment { gap, .. }) = self.segments.back_mut() {
+        if let Some(JournalSegment { gap, .. }) = self.segments.back_mut() {
             let start = gap.as_ref().map_or(times.start, |first| first.times.start);
             *gap = Some(Gap { times: start..times.end, ended_ms: now_ms });
         }
@@ -275,9 +276,9 @@ impl Journal {
     }
 
     /// Removes and returns the segments that an event at `time` would change.
-    pub(super) fn take_from(&mut self, time: Timestamp) -> Vec<Segment> {
+    pub(super) fn take_from(&mut self, time: Timestamp) -> Vec<JournalSegment> {
         let taken = Vec::from_iter(self.segments.drain(self.segment_of(time).unwrap_or(0)..));
-        self.bytes -= taken.iter().map(Segment::bytes).sum::<usize>();
+        self.bytes -= taken.iter().map(JournalSegment::bytes).sum::<usize>();
         taken
     }
 
@@ -285,14 +286,14 @@ impl Journal {
     /// segment always stays.
     pub(super) fn trim(
         &mut self,
-        retention: Retention,
+        retention: JournalRetention,
         position: EntityPosition,
         keeps_last: bool,
         now_ms: i64,
     ) {
         let is_needed = |index: &usize| {
             let (gap, next) = (&self.segments[*index].gap, self.segments.get(index + 1));
-            let is_recent = |next: &Segment| {
+            let is_recent = |next: &JournalSegment| {
                 let since = next.start.clock.zip(position.latest).map(|(end, latest)| latest - end);
                 now_ms - next.saved_ms < retention.any_ms
                     || since.is_some_and(|since| since.millis() < retention.any_ms)
@@ -321,7 +322,7 @@ impl Journal {
     /// which `is_dropped` is true.
     pub(super) fn rewrite(
         &mut self,
-        revise: impl Fn(&Segment) -> anyhow::Result<Vec<u8>>,
+        revise: impl Fn(&JournalSegment) -> anyhow::Result<Vec<u8>>,
         is_dropped: impl Fn(&SentResult) -> bool,
     ) -> anyhow::Result<()> {
         for segment in &mut self.segments {

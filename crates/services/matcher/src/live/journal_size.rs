@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::LiveMatcher;
-use super::entities::Entity;
+use super::entities::LiveEntity;
 use super::partition_state::PartitionState;
 
 impl LiveMatcher {
@@ -17,7 +17,7 @@ impl LiveMatcher {
     pub(super) fn trim_journals(&mut self) {
         let PartitionState { wall, horizon, shapes, past, .. } = &mut self.partition;
         let (mut in_use, mut oldest_change) = (BTreeSet::new(), u64::MAX);
-        for Entity { arrivals, buffer, timeline, .. } in self.entities.iter_mut() {
+        for LiveEntity { arrivals, buffer, timeline, .. } in self.entities.iter_mut() {
             let retention = horizon.retention(arrivals.is_disordered(wall));
             let keeps_last = timeline.position.is_provisional() || buffer.is_some();
             timeline.journal.trim(retention, timeline.position, keeps_last, wall.now_ms);
@@ -34,7 +34,7 @@ impl LiveMatcher {
     pub(super) fn recount(&mut self) {
         let entities = || self.entities.slots().iter().flatten();
         self.partition.journal_bytes = entities().map(|it| it.timeline.journal.bytes()).sum();
-        self.partition.buffered_events = entities().map(Entity::buffered_events).sum();
+        self.partition.buffered_events = entities().map(LiveEntity::buffered_events).sum();
     }
 
     /// Shrinks the horizon until the journals fit in their size limit. Before each shrink, trims

@@ -92,7 +92,7 @@ pub(super) struct MistimedEntity {
 
 impl LatenessStats {
     /// Starts a new period of counting if `now_ms` is outside the current one.
-    pub(super) fn tick(&mut self, now_ms: i64) {
+    pub(super) fn advance(&mut self, now_ms: i64) {
         let period = now_ms / PERIOD_MS;
         if period != self.period {
             let ended = std::mem::take(&mut self.current);

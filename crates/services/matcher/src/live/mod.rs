@@ -67,10 +67,10 @@ use portent_proto::event::v1::{EventBatch, Stamp};
 
 use self::driver::EntityDriver;
 pub(crate) use self::driver::EventTime;
-use self::entities::{Entities, Entity};
+use self::entities::{EntityTable, LiveEntity};
 use self::fleet_delay::{FleetDelay, WATERMARK_CAP_MS};
 use self::partition_state::PartitionState;
-use self::wall_clock::{DAY_MS, MINUTE_MS, SECOND_MS, Transport};
+use self::wall_clock::{DAY_MS, MINUTE_MS, SECOND_MS, Uplink};
 use crate::deployment::Deployment;
 use crate::entity_clock::AlarmConditions;
 use crate::results::Results;
@@ -90,7 +90,7 @@ const REPORT_INTERVAL_MS: i64 = 2 * SECOND_MS;
 /// The live clock's state for one partition, and the local stage's interface to it.
 #[derive(Default)]
 pub(crate) struct LiveMatcher {
-    entities: Entities,
+    entities: EntityTable,
     partition: PartitionState,
     /// The clock id of the entity that got the latest event, if its wake-up has yet to be
     /// scheduled. A device's readings mostly arrive together, so scheduling waits until another
@@ -117,7 +117,7 @@ impl LiveMatcher {
     }
 
     /// Replaces the list of entities that the catalog has retired, whose silence fires no timers.
-    pub(crate) fn retire(&mut self, entities: Vec<String>) {
+    pub(crate) fn set_retired(&mut self, entities: Vec<String>) {
         self.partition.retired = entities.into_iter().collect();
     }
 
@@ -143,10 +143,10 @@ impl LiveMatcher {
         }
         let PartitionState { wall, fleet, horizon, lateness, .. } = &mut self.partition;
         let before_ms = wall.now_ms;
-        let paused_ms = wall.tick(batch);
-        fleet.tick(wall.now_ms - before_ms - paused_ms, wall);
+        let paused_ms = wall.advance(batch);
+        fleet.advance(wall.now_ms - before_ms - paused_ms, wall);
         horizon.note_batch(events, batch.journal_bytes);
-        lateness.tick(wall.now_ms);
+        lateness.advance(wall.now_ms);
         paused_ms
     }
 
@@ -157,7 +157,7 @@ impl LiveMatcher {
         let PartitionState { wall, fleet, .. } = &mut self.partition;
         *fleet = FleetDelay::default();
         for clock_id in self.entities.clock_ids() {
-            let Entity { arrivals, buffer, .. } = self.entities.get(clock_id);
+            let LiveEntity { arrivals, buffer, .. } = self.entities.get_mut(clock_id);
             arrivals.reset_after_set_back(wall);
             buffer.iter_mut().for_each(|buffer| buffer.flush(wall.now_ms));
             self.entities.wake_at(clock_id, wall.now_ms);
@@ -174,7 +174,7 @@ impl LiveMatcher {
         results: &mut Results,
         work: impl FnOnce(&mut EntityDriver) -> T,
     ) -> T {
-        let (entity, partition) = (self.entities.get(clock_id), &mut self.partition);
+        let (entity, partition) = (self.entities.get_mut(clock_id), &mut self.partition);
         let (bytes, events) = (entity.timeline.journal.bytes(), entity.buffered_events());
         let mut driver = EntityDriver { clock_id, entity, partition, rules, results, diff: None };
         let outcome = work(&mut driver);
@@ -182,17 +182,19 @@ impl LiveMatcher {
         partition.journal_bytes = partition.journal_bytes + entity.timeline.journal.bytes() - bytes;
         partition.buffered_events = partition.buffered_events + entity.buffered_events() - events;
         if !results.evicted_keys.is_empty() {
-            self.evict_alarms(rules, results);
+            self.close_evicted_alarms(rules, results);
         }
         outcome
     }
 
     /// Closes the alarms of keys that were evicted other than during their own entity's events.
     #[cold]
-    pub(crate) fn evict_alarms(&mut self, rules: &mut Deployment, results: &mut Results) {
+    pub(crate) fn close_evicted_alarms(&mut self, rules: &mut Deployment, results: &mut Results) {
         for evicted in std::mem::take(&mut results.evicted_keys) {
             if let Some(clock_id) = self.entities.find(&evicted.entity) {
-                self.with_entity(clock_id, rules, results, |driver| driver.evict_alarms(&evicted));
+                self.with_entity(clock_id, rules, results, |driver| {
+                    driver.close_evicted_alarms(&evicted)
+                });
             }
         }
     }
@@ -249,7 +251,7 @@ impl LiveMatcher {
     ) {
         self.schedule_wake(rules, results);
         let now_ms = self.now_ms();
-        while let Some(clock_id) = self.entities.due(now_ms) {
+        while let Some(clock_id) = self.entities.first_due(now_ms) {
             self.wake(clock_id, rules, results);
         }
         let has_passed = |interval_ms| before_ms / interval_ms != now_ms / interval_ms;
@@ -307,11 +309,11 @@ impl LiveMatcher {
             // The wall clock was set back. The watermark must not go back, so advance it by 1 ms,
             // which lets waiting events through.
             Stamp { time_ms: last.time_ms + 1, ..last }
-        } else if was_down(Transport::Direct) {
+        } else if was_down(Uplink::Direct) {
             // Hold the watermark for the grace period after an outage, so that devices can send
             // what they have stored.
             last
-        } else if was_down(Transport::Broker) && needs_broker() {
+        } else if was_down(Uplink::Broker) && needs_broker() {
             // Only the broker is down, and other devices are still sending. Wait for the broker's
             // devices no longer than for the slowest device that the watermark allows.
             let time_ms = wall.now_ms - WATERMARK_CAP_MS.max(wall.grace_ms());

@@ -60,7 +60,7 @@ impl EntityPosition {
     /// `is_own` is true if the entity sent the event, and false for the catalog's report that it is
     /// silent.
     #[inline]
-    pub(super) fn take_event(&mut self, time: Timestamp, is_own: bool) -> u32 {
+    pub(super) fn advance_to_event(&mut self, time: Timestamp, is_own: bool) -> u32 {
         self.move_to(time);
         if is_own && let Some(latest) = self.latest.replace(time) {
             // Update the usual time between events. One long pause can raise it only about

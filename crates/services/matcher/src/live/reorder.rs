@@ -6,7 +6,7 @@
 use portent_event::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::journal::StoredEvent;
+use super::journal::HeldEvent;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct ReorderBuffer {
@@ -28,7 +28,7 @@ pub(super) struct ReorderBuffer {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct WaitingEvent {
-    pub(super) event: StoredEvent,
+    pub(super) event: HeldEvent,
     /// The wall time at which this event runs, together with all older ones.
     pub(super) release_ms: i64,
     /// Set if the event's time may still be reinterpreted.
@@ -49,16 +49,16 @@ pub(super) enum SuspectTime {
 /// A change to an entity's events at a time that its clock has already passed.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) enum LateChange {
-    Event(StoredEvent),
+    Event(HeldEvent),
     /// Withdraws the first event that [matches](super::shapes::ShapeTable::matches_pattern) the
     /// time, type and values given here.
-    Withdrawal(StoredEvent),
+    Withdrawal(HeldEvent),
     /// An event that the catalog derived late. It goes right after the event that it came from.
-    Derived(StoredEvent),
+    Derived(HeldEvent),
 }
 
 impl LateChange {
-    pub(super) fn event(&self) -> &StoredEvent {
+    pub(super) fn event(&self) -> &HeldEvent {
         let (Self::Event(event) | Self::Withdrawal(event) | Self::Derived(event)) = self;
         event
     }
@@ -94,7 +94,7 @@ impl ReorderBuffer {
 
     /// Removes and returns the suspected heartbeats that are due at `due_ms` or later, with the
     /// times that their device gave them.
-    pub(super) fn take_heartbeats(&mut self, due_ms: i64) -> Vec<StoredEvent> {
+    pub(super) fn take_heartbeats(&mut self, due_ms: i64) -> Vec<HeldEvent> {
         if !std::mem::take(&mut self.has_heartbeats) {
             return Vec::new();
         }
@@ -102,7 +102,7 @@ impl ReorderBuffer {
             matches!(it.suspect, Some(SuspectTime::Heartbeat(_))) && it.release_ms >= due_ms
         };
         let restore = |WaitingEvent { event, suspect, .. }| match suspect {
-            Some(SuspectTime::Heartbeat(time)) => StoredEvent { time, ..event },
+            Some(SuspectTime::Heartbeat(time)) => HeldEvent { time, ..event },
             _ => event,
         };
         self.waiting.extract_if(.., is_heartbeat).map(restore).collect()
@@ -120,7 +120,7 @@ impl ReorderBuffer {
     }
 
     /// Drops the first event for which `fits` is true. Returns whether there was one.
-    pub(super) fn withdraw(&mut self, fits: impl Fn(&StoredEvent) -> bool) -> bool {
+    pub(super) fn withdraw(&mut self, fits: impl Fn(&HeldEvent) -> bool) -> bool {
         let is_late_event = |late: &mut LateChange| {
             !matches!(late, LateChange::Withdrawal(_)) && fits(late.event())
         };
@@ -132,9 +132,9 @@ impl ReorderBuffer {
     /// event back if no such event is waiting.
     pub(super) fn add_after(
         &mut self,
-        event: StoredEvent,
-        is_origin: impl Fn(&StoredEvent, &StoredEvent) -> bool,
-    ) -> Option<StoredEvent> {
+        event: HeldEvent,
+        is_origin: impl Fn(&HeldEvent, &HeldEvent) -> bool,
+    ) -> Option<HeldEvent> {
         let Some(index) = self.waiting.iter().position(|it| is_origin(&it.event, &event)) else {
             return Some(event);
         };

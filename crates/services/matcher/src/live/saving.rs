@@ -8,7 +8,7 @@ use portent_runtime::streams::partition_of;
 
 use super::LiveMatcher;
 use super::arrivals::ArrivalStats;
-use super::entities::{Entities, Entity};
+use super::entities::{EntityTable, LiveEntity};
 use super::fleet_delay::FleetDelay;
 use super::partition_state::PartitionState;
 use super::position::EntityPosition;
@@ -17,7 +17,7 @@ use super::wall_clock::WallClock;
 use crate::deployment::Deployment;
 use crate::encoding::encode;
 use crate::entity_clock::ClockMoves;
-use crate::group::Group;
+use crate::group::DeployedGroup;
 use crate::past::PastRules;
 
 impl LiveMatcher {
@@ -34,7 +34,7 @@ impl LiveMatcher {
             Self::migrate_format_1(&saved, rules)?
         } else {
             let (partition, entities) = postcard::from_bytes(&saved.timelines)?;
-            Self { partition, entities: Entities::from_slots(entities), unscheduled: None }
+            Self { partition, entities: EntityTable::from_slots(entities), unscheduled: None }
         };
         for past in saved.past {
             let change = past.change;
@@ -51,10 +51,10 @@ impl LiveMatcher {
             // Some rules' state could not be restored, so the journals' snapshots of it cannot be
             // either. Drop all journals.
             live.drop_through_change(u64::MAX);
-            for Entity { timeline, .. } in live.entities.iter_mut() {
+            for LiveEntity { timeline, .. } in live.entities.iter_mut() {
                 let time = timeline.position.clock.unwrap_or_default();
                 for (set, alarms) in rules.sets.values().zip(&mut timeline.alarms) {
-                    let runners = set.groups.iter().filter_map(Group::runner);
+                    let runners = set.groups.iter().filter_map(DeployedGroup::runner);
                     runners.for_each(|runner| runner.note_lost_rules(alarms, time));
                 }
             }
@@ -73,7 +73,7 @@ impl LiveMatcher {
         for state::Entity { name, lane: clock_id, clock, .. } in &saved.entities {
             let (clock_id, clock) = (*clock_id as usize, clock.unwrap_or_default());
             let latest = Timestamp::from_millis(clock.latest_ms);
-            let mut entity = Entity::new(name.as_str().into());
+            let mut entity = LiveEntity::new(name.as_str().into());
             entity.arrivals =
                 ArrivalStats::resume(latest, clock.shift_ms, &wall_at(clock.heard_ms));
             entity.timeline.position = EntityPosition::at(rules.entity_now(clock_id), latest);
@@ -87,13 +87,14 @@ impl LiveMatcher {
             retired: saved.retired.iter().cloned().collect(),
             ..PartitionState::default()
         };
-        let mut live = Self { partition, entities: Entities::from_slots(slots), unscheduled: None };
+        let mut live =
+            Self { partition, entities: EntityTable::from_slots(slots), unscheduled: None };
         for state::Backlog { entity, events, .. } in &saved.backlogs {
             let mut readings = Readings::default();
             events.clone().unwrap_or_default().read_into(&mut readings)?;
             let clock_id = live.entities.find_or_add(&entity.as_str().into());
             let PartitionState { shapes, wall, .. } = &mut live.partition;
-            let buffer = live.entities.get(clock_id).buffer.get_or_insert_default();
+            let buffer = live.entities.get_mut(clock_id).buffer.get_or_insert_default();
             for (reading, values) in readings.iter() {
                 let late = LateChange::Event(shapes.store_event(reading, values));
                 buffer.add_late(late, wall.grace_ms(), wall.grace_ms(), wall.now_ms);
@@ -123,7 +124,7 @@ impl LiveMatcher {
         let blank = |_| Self { partition: partition.clone(), ..Self::default() };
         let mut targets = Vec::from_iter((0..partitions).map(blank));
         let redistribute = |live: Self| {
-            let mut moves = |mut entity: Entity| {
+            let mut moves = |mut entity: LiveEntity| {
                 entity.arrivals.rebase_downtime(&live.partition.wall, &partition.wall);
                 let home = partition_of(entity.name.as_str(), partitions) as usize;
                 if !entity.name.is_empty() {
@@ -144,9 +145,9 @@ impl LiveMatcher {
     /// Merges `old`, an old partition's entry for the events without an entity, into this
     /// partition's entry, and returns its clock id. Every new partition needs the entry's clock,
     /// since it may get keys that run on it. Only one (`takes_alarms`) gets the alarm conditions.
-    fn merge_nameless(&mut self, old: &Entity, takes_alarms: bool) -> usize {
+    fn merge_nameless(&mut self, old: &LiveEntity, takes_alarms: bool) -> usize {
         let clock_id = self.entities.find_or_add(&old.name);
-        let own = self.entities.get(clock_id);
+        let own = self.entities.get_mut(clock_id);
         if old.timeline.position.clock > own.timeline.position.clock {
             (own.arrivals, own.timeline.position) = (old.arrivals.clone(), old.timeline.position);
         }

@@ -86,11 +86,10 @@ impl SentResult {
         forecasts: &BTreeSet<u64>,
     ) -> bool {
         match self {
-            Self::Match(sent) => {
-                Match::decode(&*sent.content).is_ok_and(|row| rules.has(&row.rule_set, &row.rule))
-            }
+            Self::Match(sent) => Match::decode(&*sent.content)
+                .is_ok_and(|row| rules.contains(&row.rule_set, &row.rule)),
             Self::Transition { rule_set, transition } => {
-                rules.has(rule_set, &transition.subject.rule)
+                rules.contains(rule_set, &transition.subject.rule)
             }
             Self::Step(step) => forecasts.contains(&step.rule.name_digest),
         }

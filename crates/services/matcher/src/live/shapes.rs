@@ -8,7 +8,7 @@ use portent_event::{Reading, Shape, Text, Value};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::journal::StoredEvent;
+use super::journal::HeldEvent;
 use crate::encoding::encode;
 
 /// The size of the cache of recently used shapes. A batch seldom has more shapes than this.
@@ -58,9 +58,9 @@ impl ShapeTable {
     }
 
     /// Converts a reading to its stored form, and interns its shape.
-    pub(super) fn store_event(&mut self, reading: &Reading, values: &[Value]) -> StoredEvent {
+    pub(super) fn store_event(&mut self, reading: &Reading, values: &[Value]) -> HeldEvent {
         let shape = self.intern(reading).digest;
-        StoredEvent { time: reading.time, shape, values: values.to_vec() }
+        HeldEvent { time: reading.time, shape, values: values.to_vec() }
     }
 
     /// Interns a shape that is not in the cache of recent shapes, and adds it to that cache.
@@ -83,7 +83,7 @@ impl ShapeTable {
     }
 
     /// Rebuilds the reading of a stored event.
-    pub(super) fn reading(&self, entity: &Text, event: &StoredEvent) -> Reading {
+    pub(super) fn reading(&self, entity: &Text, event: &HeldEvent) -> Reading {
         let mut reading = Reading::tick(event.time);
         reading.shape = self.by_digest.get(&event.shape).map(|(shape, _)| shape.clone());
         reading.entity = entity.clone();
@@ -92,9 +92,8 @@ impl ShapeTable {
 
     /// Whether `event` has the same time and type as `pattern`, and the same value in each field
     /// that `pattern` has.
-    pub(super) fn matches_pattern(&self, event: &StoredEvent, pattern: &StoredEvent) -> bool {
-        let shape_of =
-            |event: &StoredEvent| self.by_digest.get(&event.shape).map(|(shape, _)| shape);
+    pub(super) fn matches_pattern(&self, event: &HeldEvent, pattern: &HeldEvent) -> bool {
+        let shape_of = |event: &HeldEvent| self.by_digest.get(&event.shape).map(|(shape, _)| shape);
         let Some((own, wanted)) = shape_of(event).zip(shape_of(pattern)) else { return false };
         let has = |field| own.fields.iter().zip(&event.values).any(|own| own == field);
         event.time == pattern.time
@@ -103,8 +102,8 @@ impl ShapeTable {
     }
 
     /// Whether two events have the same time and the same sensor (the field `mac`).
-    pub(super) fn same_time_and_sensor(&self, one: &StoredEvent, other: &StoredEvent) -> bool {
-        let mac_of = |event: &StoredEvent| {
+    pub(super) fn same_time_and_sensor(&self, one: &HeldEvent, other: &HeldEvent) -> bool {
+        let mac_of = |event: &HeldEvent| {
             let (shape, _) = self.by_digest.get(&event.shape)?;
             event.values.get(index_of_mac(shape)?).cloned()
         };

@@ -27,7 +27,7 @@ const MAX_OUTAGES: usize = 64;
 
 /// How an entity's events reach ingest. An outage of the MQTT broker affects only its own devices.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) enum Transport {
+pub(super) enum Uplink {
     /// Through the MQTT broker. Every outage affects this uplink, so it is the safe default.
     #[default]
     Broker,
@@ -40,7 +40,7 @@ pub(super) struct WallClock {
     /// When the latest batch arrived.
     pub(super) now_ms: i64,
     /// How the latest batch arrived.
-    pub(super) uplink: Transport,
+    pub(super) uplink: Uplink,
     grace_ms: Option<i64>,
     /// Each uplink's downtime, indexed by [`Uplink`].
     downtimes: [Downtime; 2],
@@ -81,11 +81,11 @@ impl WallClock {
 
     /// Advances the clock to a batch's arrival, and adopts its grace and uplink. Returns how many
     /// milliseconds of that advance were an outage for any of the partition's entities.
-    pub(super) fn tick(&mut self, batch: &EventBatch) -> i64 {
+    pub(super) fn advance(&mut self, batch: &EventBatch) -> i64 {
         let elapsed_ms = (clamp_time(batch.arrival_ms) - self.now_ms).max(0);
         self.now_ms += elapsed_ms;
         self.grace_ms = batch.grace_ms.map(clamp_time);
-        self.uplink = if batch.is_from_broker { Transport::Broker } else { Transport::Direct };
+        self.uplink = if batch.is_from_broker { Uplink::Broker } else { Uplink::Direct };
         self.has_broker |= batch.is_from_broker;
         let pauses_ms = [batch.paused_ms, batch.paused_ms.saturating_sub(batch.broker_only_ms)]
             .map(|paused_ms| paused_ms.clamp(0, elapsed_ms));
@@ -96,12 +96,12 @@ impl WallClock {
     }
 
     /// Of the uplinks that this partition's entities use, the one that has the most outages.
-    fn weakest_uplink(&self) -> Transport {
-        if self.has_broker { Transport::Broker } else { Transport::Direct }
+    fn weakest_uplink(&self) -> Uplink {
+        if self.has_broker { Uplink::Broker } else { Uplink::Direct }
     }
 
     #[inline]
-    pub(super) fn downtime(&self, uplink: Transport) -> &Downtime {
+    pub(super) fn downtime(&self, uplink: Uplink) -> &Downtime {
         &self.downtimes[uplink as usize]
     }
 

@@ -55,7 +55,7 @@ pub(super) fn deployments(
                 old.iter().map(|(own, moves)| (own.sets[index].engines.get(&group.name), moves));
             let mut saved = saved.filter_map(|(engine, moves)| Some((engine?, moves))).peekable();
             let Some((only, _)) = saved.peek() else { continue };
-            let home = partition_of(&compiled.source.name, partitions) as usize;
+            let home = partition_of(&compiled.definition.name, partitions) as usize;
             let fleets = old.iter().filter_map(|(own, _)| own.sets[index].alarms.get(&group.name));
             let mut fleets: Vec<FleetConditions<AlarmDetail>> =
                 fleets.map(|saved| postcard::from_bytes(saved)).collect::<Result<_, _>>()?;

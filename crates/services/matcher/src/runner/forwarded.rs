@@ -7,7 +7,7 @@ use portent_event::{Event, Reading, Record, Value};
 
 use super::Runner;
 use crate::limits::shortage;
-use crate::reporter::Trigger;
+use crate::reporter::RunTrigger;
 use crate::results::Results;
 
 impl Runner {
@@ -26,7 +26,7 @@ impl Runner {
         self.reporter.note_event(event);
         let before = self.shared_items();
         let record = Record { time: reading.time, event: Some(event) };
-        self.run(record, None, Trigger::Event(reading), results);
+        self.run(record, None, RunTrigger::Event(reading), results);
         let after = self.shared_items();
         match after.cmp(&before) {
             _ if entity.is_empty() => {}
@@ -38,7 +38,7 @@ impl Runner {
                 self.throttle.note_growth(entity, bytes, before, after - before);
                 self.measure_if_due();
                 let near = self.near_limit();
-                if self.throttle.is_at_new_peak(after, near.is_some())
+                if self.throttle.update_peak(after, near.is_some())
                     && let Some(near) = near
                     && self.throttle.pause_if_over_share(entity, now_ms)
                 {
@@ -58,7 +58,7 @@ impl Runner {
     fn measure_if_due(&mut self) {
         let (room_bytes, own_bytes) = (self.room_bytes.unwrap_or(usize::MAX), self.state_bytes());
         let spare_bytes = (room_bytes / 8 * 7).saturating_sub(self.others_bytes + own_bytes);
-        if self.throttle.is_due_for_measuring(spare_bytes.max(own_bytes / 16)) {
+        if self.throttle.take_due_for_measuring(spare_bytes.max(own_bytes / 16)) {
             self.shared_rules.iter().for_each(|rule| _ = self.engine.estimate_size(*rule));
         }
     }

@@ -12,8 +12,8 @@ use portent_proto::state::v1::RuleSetState;
 use portent_proto::{AlarmDetail, text_of};
 
 use crate::compiled::GroupSpec;
-use crate::entity_clock::{AlarmConditions, ClockInSet, EntityClock};
-use crate::reporter::{Reporter, Trigger};
+use crate::entity_clock::{AlarmConditions, ClockInSet, EntityClockRef};
+use crate::reporter::{Reporter, RunTrigger};
 use crate::results::Results;
 use crate::rule_result::{Emit, EvictedKey};
 use crate::throttle::Throttle;
@@ -63,7 +63,7 @@ fn report_doubt(
     results: &mut Results,
 ) {
     let Some(doubt) = rules.alarms_in_doubt(output) else { return };
-    let in_key = entity_parts[doubt.source_rule].and_then(|part| doubt.key.get(part));
+    let in_key = entity_parts[doubt.lost_rule].and_then(|part| doubt.key.get(part));
     let entity = in_key.or(doubt.opener).map(text_of);
     results.add_doubts(rule_set, doubt.rules, entity.as_deref());
 }
@@ -156,7 +156,7 @@ impl Runner {
     ) {
         let Self { program, engine, budget, reporter, alarm_rules, alarms, entity_parts, .. } =
             self;
-        let trigger = Trigger::Timers { since: engine.now() };
+        let trigger = RunTrigger::Timers { since: engine.now() };
         work(engine, budget, &mut |output| {
             report_doubt(output, (alarm_rules, entity_parts), reporter.rule_set(), results);
             if let Output::Loss(loss) = output
@@ -167,7 +167,12 @@ impl Runner {
                 // entity's own clock instead, so also queue the evicted key for `LiveMatcher`.
                 let emit =
                     &mut |entity: &str, it| results.add_transition(&evicted.rule_set, entity, it);
-                alarms.evict((&entity, &evicted.rule), &evicted.scope, loss.row.time, emit);
+                alarms.handle_eviction(
+                    (&entity, &evicted.rule),
+                    &evicted.scope,
+                    loss.row.time,
+                    emit,
+                );
                 results.evicted_keys.push(evicted);
             }
             reporter.report(output, program, trigger, false, results);
@@ -191,11 +196,11 @@ impl Runner {
         &mut self,
         record: Record,
         position: Option<usize>,
-        trigger: Trigger,
+        trigger: RunTrigger,
         results: &mut Results,
     ) {
         if self.raises_alarms()
-            && let (Trigger::Event(reading), Some(_)) = (trigger, record.event)
+            && let (RunTrigger::Event(reading), Some(_)) = (trigger, record.event)
         {
             self.alarms.note_event(reading.entity.as_str(), record.time);
         }
@@ -212,7 +217,7 @@ impl Runner {
         if length > Period::default() {
             self.alarms.cross_outage(length, to + length);
         }
-        self.on_partition_clock(to, Trigger::Timers { since: None }, results, |engine, sink| {
+        self.on_partition_clock(to, RunTrigger::Timers { since: None }, results, |engine, sink| {
             engine.cross_outage(length, to, sink);
         });
     }
@@ -222,7 +227,7 @@ impl Runner {
     fn on_partition_clock(
         &mut self,
         until: Timestamp,
-        trigger: Trigger,
+        trigger: RunTrigger,
         results: &mut Results,
         work: impl FnOnce(&mut Engine, &mut dyn FnMut(Output)),
     ) {
@@ -250,9 +255,9 @@ impl Runner {
     #[inline(always)]
     pub(crate) fn on_entity_clock(
         &mut self,
-        EntityClock { id, entity, alarms }: &mut ClockInSet,
+        EntityClockRef { id, entity, alarms }: &mut ClockInSet,
         until: Timestamp,
-        trigger: Trigger,
+        trigger: RunTrigger,
         results: &mut Results,
         work: impl FnOnce(&mut Engine, &mut dyn FnMut(Output)),
     ) {
@@ -288,7 +293,7 @@ impl Runner {
     #[inline]
     pub(crate) fn advance_alarms(
         &self,
-        EntityClock { entity, alarms, .. }: &mut ClockInSet,
+        EntityClockRef { entity, alarms, .. }: &mut ClockInSet,
         until: Timestamp,
         results: &mut Results,
     ) {
@@ -323,7 +328,7 @@ impl Runner {
         let is_fresh = |rule: usize| self.is_fresh[rule];
         self.alarm_rules.apply_edit_to_fleet(&mut self.alarms, time, is_fresh, emit);
         // A new engine's clock starts at its first record, so run a record with no event.
-        self.run(Record { time, event: None }, None, Trigger::Timers { since: now }, results);
+        self.run(Record { time, event: None }, None, RunTrigger::Timers { since: now }, results);
     }
 
     /// Ends all alarm conditions, for a group that an edit has removed.
@@ -337,7 +342,7 @@ impl Runner {
     /// since a backlog is incomplete, and sends the predictor nothing.
     pub(crate) fn run_backlog<'a>(
         &mut self,
-        records: impl Iterator<Item = (Record<'a>, Trigger<'a>)>,
+        records: impl Iterator<Item = (Record<'a>, RunTrigger<'a>)>,
         results: &mut Results,
     ) {
         let mut options = Options::default();

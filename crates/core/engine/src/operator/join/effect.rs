@@ -4,7 +4,7 @@
 use portent_event::Value;
 use portent_plan::{self as plan, Expr, InsertTarget, StoreRef};
 
-use super::{Delta, Ids, Join, Joined};
+use super::{Delta, Ids, Join, JoinedRow};
 use crate::context::{RuleContext, StoreEdit, StoreMutation};
 use crate::expr::{CompiledExpr, Env, Predicate, StoreVersion, passes};
 
@@ -58,10 +58,12 @@ impl Effect {
 
 impl MergeBranch {
     fn new(plan: &plan::MergeBranch) -> Self {
-        let action = |action: &plan::Action| match action {
-            plan::Action::Delete => Action::Delete,
-            plan::Action::Update(all) => Action::Update(compile_assignments(all)),
-            plan::Action::Insert(into, row) => Action::Insert(into.clone(), CompiledExpr::all(row)),
+        let action = |action: &plan::MergeAction| match action {
+            plan::MergeAction::Delete => Action::Delete,
+            plan::MergeAction::Update(all) => Action::Update(compile_assignments(all)),
+            plan::MergeAction::Insert(into, row) => {
+                Action::Insert(into.clone(), CompiledExpr::all(row))
+            }
         };
         let actions =
             plan.actions.iter().map(|(it, condition)| (action(it), Predicate::of_all(condition)));
@@ -109,8 +111,8 @@ impl MergeBranch {
 }
 
 /// Wraps one stored row as a [`Joined`] with no row ids.
-fn single_row(row: &[Value]) -> Joined {
-    Joined { ids: Ids::new(), row: row.to_vec() }
+fn single_row(row: &[Value]) -> JoinedRow {
+    JoinedRow { ids: Ids::new(), row: row.to_vec() }
 }
 
 impl Join {
@@ -135,7 +137,7 @@ impl Join {
                 cx.mutations.push(StoreMutation::Edit(edit));
             }
             Effect::Set(assignments) => {
-                for Joined { row, .. } in &mut entered {
+                for JoinedRow { row, .. } in &mut entered {
                     for (store, slot, value) in assignments {
                         row[*slot] = value.get(&Env { row, ..*env });
                         let edit = StoreEdit::adding(store, key, &row[*slot..=*slot]);
@@ -153,14 +155,14 @@ impl Join {
     fn modify(
         &self,
         branches: &[MergeBranch],
-        found: Vec<Joined>,
+        found: Vec<JoinedRow>,
         key: &[Value],
         cx: &mut RuleContext,
     ) -> Delta {
         let store = &self.sides[1].store;
         let mut edit = StoreEdit::new(store, key);
         let mut left = Vec::new();
-        for Joined { ids, mut row } in found {
+        for JoinedRow { ids, mut row } in found {
             let original = cx.stores.and_then(|stores| stores.rows(store, key)?.row(ids[1]));
             let fits = |it: &&MergeBranch| {
                 it.is_matched == original.is_some() && passes(&it.condition, &cx.env(key, &row))

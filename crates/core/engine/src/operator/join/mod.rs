@@ -15,7 +15,7 @@ pub(crate) type Ids = SmallVec<[u64; 3]>;
 
 /// One row of a join's result.
 #[derive(Clone)]
-pub(crate) struct Joined {
+pub(crate) struct JoinedRow {
     pub(crate) ids: Ids,
     pub(crate) row: Vec<Value>,
 }
@@ -23,8 +23,8 @@ pub(crate) struct Joined {
 /// The joined rows that one change in the stores adds and removes.
 #[derive(Default)]
 pub(crate) struct Delta {
-    pub(crate) entered: Vec<Joined>,
-    pub(crate) left: Vec<Joined>,
+    pub(crate) entered: Vec<JoinedRow>,
+    pub(crate) left: Vec<JoinedRow>,
 }
 
 /// A compiled join, or an `on` statement.
@@ -80,7 +80,7 @@ struct OuterLink {
 
 /// A callback for each joined row found. It may modify the row, but must restore it before
 /// returning.
-type OnRow<'a> = &'a mut dyn FnMut(&mut Joined);
+type OnRow<'a> = &'a mut dyn FnMut(&mut JoinedRow);
 
 /// A search for joined rows, which reads all stores either before or after their uncommitted
 /// changes.
@@ -139,8 +139,11 @@ impl Join {
     }
 
     /// An empty joined row: all its values are null, and all its ids 0.
-    fn fresh(&self) -> Joined {
-        Joined { ids: SmallVec::from_elem(0, self.sides.len()), row: vec![Value::Null; self.width] }
+    fn fresh(&self) -> JoinedRow {
+        JoinedRow {
+            ids: SmallVec::from_elem(0, self.sides.len()),
+            row: vec![Value::Null; self.width],
+        }
     }
 
     /// The joined rows that the stores' uncommitted changes add and remove. Leaving rows are joined
@@ -154,7 +157,7 @@ impl Join {
     }
 
     /// Every row of the join, with the stores read before or after their changes as `version` says.
-    pub(crate) fn all_rows(&self, env: &Env, version: StoreVersion) -> Vec<Joined> {
+    pub(crate) fn all_rows(&self, env: &Env, version: StoreVersion) -> Vec<JoinedRow> {
         let search = self.search(env, version);
         let mut rows = Vec::new();
         for (number, side) in self.sides.iter().enumerate().take(self.links.len().max(1)) {
@@ -172,9 +175,9 @@ impl Join {
 
 impl JoinSearch<'_> {
     /// Clones a joined row, and charges its size to the rule's allowance.
-    fn copy(&self, joined: &Joined) -> Joined {
+    fn copy(&self, joined: &JoinedRow) -> JoinedRow {
         let contents = size_of_val(&joined.ids[..]) + size_of_val(&joined.row[..]);
-        self.stores.allowance.charge_bytes(size_of::<Joined>() + contents);
+        self.stores.allowance.charge_bytes(size_of::<JoinedRow>() + contents);
         joined.clone()
     }
 
@@ -185,7 +188,7 @@ impl JoinSearch<'_> {
     }
 
     /// The distinct joined rows that the stores' changes add (if `entering`) or remove (if not).
-    fn moved(&self, entering: bool) -> Vec<Joined> {
+    fn moved(&self, entering: bool) -> Vec<JoinedRow> {
         let Self { join, env, stores, .. } = self;
         let changes = |side: &Side| stores.changes(&side.store, env.key).filter(|_| side.drives);
         let changes = SmallVec::<[_; 3]>::from_iter(join.sides.iter().map(changes));
@@ -221,14 +224,14 @@ impl JoinSearch<'_> {
     }
 
     /// Extends `joined` by each probe in turn, and calls `on_row` with every complete row.
-    fn probe_all(&self, probes: &[Probe], joined: &mut Joined, on_row: OnRow) {
+    fn probe_all(&self, probes: &[Probe], joined: &mut JoinedRow, on_row: OnRow) {
         let Some((probe, rest)) = probes.split_first() else { return on_row(joined) };
         self.probe(probe, joined, &mut |joined| self.probe_all(rest, joined, on_row))
     }
 
     /// Calls `on_row` with `joined` extended by each row that the probe finds. Afterwards, removes
     /// the probed side's values from `joined` again.
-    fn probe(&self, probe: &Probe, joined: &mut Joined, on_row: OnRow) {
+    fn probe(&self, probe: &Probe, joined: &mut JoinedRow, on_row: OnRow) {
         let key = key_of(&probe.key, &Env { row: &joined.row, ..*self.env });
         if key.iter().zip(&probe.finds_null).any(|(part, finds)| part.is_null() && !finds) {
             return;
@@ -246,7 +249,7 @@ impl JoinSearch<'_> {
     }
 
     /// Copies a side's row into `joined`. Returns false if the side's filter refuses the row.
-    fn bind(&self, number: usize, (id, row): (u64, &[Value]), joined: &mut Joined) -> bool {
+    fn bind(&self, number: usize, (id, row): (u64, &[Value]), joined: &mut JoinedRow) -> bool {
         let side = &self.join.sides[number];
         if !passes(&side.filter, &Env { row, ..*self.env }) {
             return false;
@@ -265,7 +268,7 @@ impl JoinSearch<'_> {
         side: usize,
         links: &[OuterLink],
         from: Option<usize>,
-        joined: &mut Joined,
+        joined: &mut JoinedRow,
         on_row: OnRow,
     ) {
         let Some((OuterLink { probe, is_optional }, rest)) = links.split_first() else {

@@ -62,7 +62,7 @@ impl Emitter<'_, '_> {
         if self.budget.is_exhausted() {
             return;
         }
-        let results = self.projection.results;
+        let results = self.projection.result_count;
         let removed = lineage.cause == RowCause::Departure;
         if removed {
             self.projection.removed(env, lineage)
@@ -71,7 +71,8 @@ impl Emitter<'_, '_> {
         }
         if let Some(scans) = scans {
             let rows = (rows as usize).max(env.history.map_or(0, WindowHistory::len));
-            self.budget.charge(scans.steps(rows, removed || self.projection.results != results));
+            self.budget
+                .charge(scans.steps(rows, removed || self.projection.result_count != results));
         }
     }
 }

@@ -37,7 +37,7 @@ pub(crate) struct Projection {
     measures_having: bool,
     pub(crate) recorder: Option<Box<EvidenceRecorder>>,
     /// Whether every row must go through [`Self::inspect`], even one that fails `having`.
-    pub(crate) is_observed: bool,
+    pub(crate) inspects_every_row: bool,
     /// Whether the rule's alarm needs verdicts, so that a match makes the rule
     /// [watched](crate::Engine::watch).
     pub(crate) has_condition: bool,
@@ -56,7 +56,7 @@ pub(crate) struct Projection {
     /// The evidence for each row in `removed`.
     removed_evidence: Vec<Option<Evidence>>,
     /// How many insert-stream rows have passed `having`.
-    pub(crate) results: u64,
+    pub(crate) result_count: u64,
 }
 
 impl Projection {
@@ -76,7 +76,7 @@ impl Projection {
             rule,
             having: Predicate::of_all(&plan.output.having),
             columns: CompiledExpr::all(&plan.output.values),
-            reported: plan.reports.then_some(plan.output.streams),
+            reported: plan.is_reported.then_some(plan.output.streams),
             shows_removed: plan.output.streams == StreamSelector::Remove,
             insert: plan.output.insert,
             write: plan.output.write.clone(),
@@ -85,7 +85,7 @@ impl Projection {
             measures_having,
             recorder: (evidence && plan.raises_alarms())
                 .then(|| Box::new(EvidenceRecorder::new(plan, program.schemas()))),
-            is_observed: measures_having || plan.output.clause.is_some(),
+            inspects_every_row: measures_having || plan.output.clause.is_some(),
             has_condition: verdicts && !plan.criteria().is_empty(),
             criterion: criterion.filter(|_| verdicts).map(Box::new),
             losses: LossReporter::new(rule, plan).filter(|_| verdicts).map(Box::new),
@@ -98,7 +98,7 @@ impl Projection {
     /// Installs the recorder that builds evidence and, for a why query, records each evaluation of
     /// `having`.
     pub(crate) fn attach(&mut self, recorder: EvidenceRecorder) {
-        self.is_observed |= recorder.traces.is_some();
+        self.inspects_every_row |= recorder.traces.is_some();
         self.recorder = Some(Box::new(recorder));
     }
 
@@ -107,7 +107,7 @@ impl Projection {
     #[inline(always)]
     pub(crate) fn inserted(&mut self, env: &Env, lineage: Lineage, cx: &mut RuleContext) {
         let holds = passes(&self.having, env);
-        if (!self.is_observed || self.inspect(env, lineage, holds, cx)) && holds {
+        if (!self.inspects_every_row || self.inspect(env, lineage, holds, cx)) && holds {
             self.select(env, lineage, cx);
         }
         // Verdicts come only from events, so skip an evaluation that expiring rows have caused.
@@ -120,7 +120,7 @@ impl Projection {
     /// and the rule is watched.
     #[inline(always)]
     pub(crate) fn gives_verdicts(&self, cx: &RuleContext) -> bool {
-        self.criterion.is_some() && cx.watched.has(self.rule)
+        self.criterion.is_some() && cx.watched.contains(self.rule)
     }
 
     /// Tests the alarm's condition and sends the verdict, but only if the rule's criterion is to be
@@ -141,7 +141,7 @@ impl Projection {
             margins.measure(env, holds, cx);
         }
         if let Some(recorder) = self.recorder.as_mut().filter(|_| !self.shows_removed) {
-            recorder.record(env, lineage.cause, holds);
+            recorder.trace_having(env, lineage.cause, holds);
         }
         if self.buffer.is_none() {
             return true;
@@ -174,7 +174,7 @@ impl Projection {
 
     /// Evaluates the select list for a row that has passed `having`, and sends the result.
     fn select(&mut self, env: &Env, lineage: Lineage, cx: &mut RuleContext) {
-        self.results += 1;
+        self.result_count += 1;
         self.values.clear();
         self.values.extend(self.columns.iter().map(|column| column.get(env)));
         let evidence = self.evidence(&self.values, env, lineage);
@@ -188,7 +188,7 @@ impl Projection {
     pub(crate) fn removed(&mut self, env: &Env, lineage: Lineage) {
         let holds = passes(&self.having, env);
         if let Some(recorder) = self.recorder.as_mut().filter(|_| self.shows_removed) {
-            recorder.record(env, lineage.cause, holds);
+            recorder.trace_having(env, lineage.cause, holds);
         }
         if self.buffer.is_some() {
             self.gather(env, lineage, holds);

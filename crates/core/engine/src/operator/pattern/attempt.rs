@@ -12,7 +12,7 @@ use crate::operator::key_context::{AttemptProgress, MatchSignal};
 impl TreeUpdate<'_, '_> {
     /// If progress is reported, starts tracking the attempt at `node`, with the steps in `taken`.
     pub(super) fn begin_attempt(&mut self, node: usize, taken: StepSet) {
-        if !self.pattern.progress {
+        if !self.pattern.reports_progress {
             return;
         }
         let progress = AttemptProgress { id: AttemptId::default(), taken: 0, deadline: None };

@@ -104,7 +104,7 @@ impl AttemptList {
         while let Some(serial) = self.iter().filter(|it| is_over(it)).map(|it| it.serial).min()
             && let Some(attempt) = self.remove(serial)
         {
-            cx.signals.extend(attempt.progress(None).map(MatchSignal::Expired));
+            cx.signals.extend(attempt.progress(None).map(MatchSignal::Failed));
             recycle(attempt, cx);
         }
         open - cx.budget.attempts
@@ -322,7 +322,7 @@ impl Pattern {
 fn open(cx: &mut KeyContext) -> Box<LinearAttempt> {
     let mut attempt = cx.scratch.lists.spare.pop().unwrap_or_default();
     cx.budget.attempts += 1;
-    (attempt.serial, attempt.id) = (cx.budget.step(), cx.open_attempt());
+    (attempt.serial, attempt.id) = (cx.budget.charge_step(), cx.open_attempt());
     (attempt.taken, attempt.awaited) = (0, 0);
     attempt
 }

@@ -35,7 +35,7 @@ impl TreeUpdate<'_, '_> {
         let operands = match self.operator(node) {
             CompiledNode::Atom(step) => {
                 let env = &Env { bound: row, ..self.cx.env() };
-                return self.pattern.queue(self.tree, node, *step, env);
+                return self.pattern.enqueue(self.tree, node, *step, env);
             }
             CompiledNode::FollowedBy(operands) => operands,
             CompiledNode::And(operands) => {

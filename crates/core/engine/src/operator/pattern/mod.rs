@@ -49,7 +49,7 @@ pub(crate) struct Pattern {
     /// A row of nulls, for an attempt that has bound nothing.
     unbound: Vec<Value>,
     /// Whether the progress of attempts is reported to the forecaster.
-    progress: bool,
+    reports_progress: bool,
     /// For each operator, whether each of its live nodes counts as an open attempt.
     counted: Vec<bool>,
     /// The most distinct keys that an `every-distinct` remembers.
@@ -190,7 +190,7 @@ impl Pattern {
             linear: LinearPattern::new(plan, &rule.inputs).ok(),
             starts_as_list,
             unbound: vec![Value::Null; plan.width],
-            progress,
+            reports_progress: progress,
             counted: counted_operators(plan),
             max_keys: rule.budget.keys,
         }
@@ -198,7 +198,7 @@ impl Pattern {
 
     /// Puts a node in the queue of nodes that wait for `step`. `env` has its bound values.
     #[inline]
-    fn queue(&self, tree: &mut Tree, node: usize, step: usize, env: &Env) {
+    fn enqueue(&self, tree: &mut Tree, node: usize, step: usize, env: &Env) {
         let Atom { expected, range, .. } = &self.atoms[step];
         tree.wait(node, step, &key_of(expected, env), range.as_ref().map(|range| range.span(env)));
     }
@@ -214,7 +214,7 @@ impl Pattern {
         waiting.iter().for_each(|(node, _)| tree.stop_waiting(*node));
         for (node, step) in waiting {
             let row = tree[node].row.clone();
-            self.queue(tree, node, step, &Env { key, bound: &row, ..Env::default() });
+            self.enqueue(tree, node, step, &Env { key, bound: &row, ..Env::default() });
         }
     }
 
@@ -247,7 +247,7 @@ impl Pattern {
                     satisfied.push(Satisfied { rank: atom.rank, node, step });
                 }
             };
-            cx.budget.charge(match atom.range.as_ref().map(|range| range.probe(&env)) {
+            cx.budget.charge(match atom.range.as_ref().map(|range| range.query(&env)) {
                 None => tree.queue(first).map(try_node).count(),
                 Some(Some(probe)) => tree.spans.search(first, &probe, &mut try_node),
                 Some(None) => 0,

@@ -177,7 +177,7 @@ impl Range {
     }
 
     /// The query for the attempts that the event in `env` may satisfy. `None` if there are none.
-    pub(super) fn probe(&self, env: &Env) -> Option<SpanQuery> {
+    pub(super) fn query(&self, env: &Env) -> Option<SpanQuery> {
         let value = self.subject.get(env);
         match self.limits {
             RangeLimits::Except(_) if value.is_null() => None,

@@ -78,7 +78,7 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
             _ if self.cx.budget.is_exhausted() => {}
             CompiledNode::Atom(step) => {
                 let env = &self.env(row);
-                self.pattern.queue(self.tree, node, *step, env);
+                self.pattern.enqueue(self.tree, node, *step, env);
             }
             CompiledNode::Interval(period) => match self.set_timer(node, period) {
                 Some(due) if due <= self.cx.now => self.succeed(node, row, true),
@@ -131,7 +131,7 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
     /// count of attempts goes up.
     pub(super) fn add(&mut self, operator: usize, place: Place, row: &SharedRow) -> NodeHandle {
         self.cx.budget.attempts += usize::from(self.pattern.counted[operator]);
-        self.tree.add(operator, place, row, self.cx.budget.step())
+        self.tree.add(operator, place, row, self.cx.budget.charge_step())
     }
 
     fn start_operands(&mut self, parent: NodeHandle, operands: &[usize], row: &SharedRow) {
@@ -218,7 +218,7 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
             self.stop(child);
         }
         if let Some(progress) = self.end_attempt(node) {
-            self.cx.signals.push(MatchSignal::Expired(progress));
+            self.cx.signals.push(MatchSignal::Failed(progress));
         }
         self.cx.budget.attempts -= usize::from(self.pattern.counted[self.tree[node].operator()]);
         self.tree.remove(node, self.cx.rows);

@@ -122,7 +122,7 @@ impl Recognize {
         for &position in next {
             let Definition { condition, captures } =
                 &self.definitions[automaton.positions[position].variable];
-            cx.budget.step();
+            cx.budget.charge_step();
             let bound = (!captures.is_empty()).then(|| path.bound(captures, self.plan.width, cx));
             let bound = bound.as_deref().unwrap_or_default();
             if passes(condition, &Env { row, bound, ..cx.env() }) {

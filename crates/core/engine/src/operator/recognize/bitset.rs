@@ -57,7 +57,7 @@ pub(crate) struct BitsetNfa {
     /// Each expression that `prev` reads, with how many of its values are remembered.
     previous: Vec<(CompiledExpr, usize)>,
     /// How many values are remembered for `prev` in all.
-    remembered: usize,
+    remembered_count: usize,
     /// The fields that are logged with each row, because the `measures` clause reads them.
     kept: Vec<usize>,
     /// The size of a [`RowLog`] that holds one row, if all its values are numbers.
@@ -124,7 +124,7 @@ impl BitsetNfa {
         }
         let read = Vec::from_iter(plan.measures.iter().flat_map(Expr::fields));
         let measured = plan.captures.iter().filter(|it| read.contains(&it.slot));
-        let positions_where = |wanted: &dyn Fn(&plan::Position) -> bool| {
+        let positions_where = |wanted: &dyn Fn(&plan::AutomatonPosition) -> bool| {
             set_of(&Vec::from_iter((0..positions.len()).filter(|at| wanted(&positions[*at]))))
         };
         let predecessors = |at| positions_where(&|it| it.next.contains(&at));
@@ -144,7 +144,7 @@ impl BitsetNfa {
             starts: set_of(&plan.automaton.starts),
             finals: positions_where(&|position| position.is_final),
             previous: previous.iter().map(|it| (CompiledExpr::new(&it.value), it.back)).collect(),
-            remembered: remembered().sum(),
+            remembered_count: remembered().sum(),
             one_row_bytes: 4 + 9 * (kept.len() + remembered().sum::<usize>()) + TRAILER_BYTES,
             kept,
         })
@@ -153,7 +153,7 @@ impl BitsetNfa {
     /// Processes a row. If the row completes a match, returns the positions that it takes, and
     /// leaves the log unchanged.
     #[inline(always)]
-    pub(super) fn step(
+    pub(super) fn take_row(
         &self,
         log: &mut RowLog,
         env: Env,
@@ -161,8 +161,8 @@ impl BitsetNfa {
         budget: &mut BudgetTracker,
     ) -> Option<Positions> {
         let (rows, mut packed, last) = log.parts();
-        if remembered.len() != self.remembered {
-            remembered.resize(self.remembered, Value::Null);
+        if remembered.len() != self.remembered_count {
+            remembered.resize(self.remembered_count, Value::Null);
         }
         for value in &mut *remembered {
             if packed.is_empty() { *value = Value::Null } else { unpack(&mut packed, value) }
@@ -198,7 +198,7 @@ impl BitsetNfa {
 
     /// Whether the rule uses `prev`. If so, a log is never empty once a row has arrived.
     pub(super) fn remembers(&self) -> bool {
-        self.remembered > 0
+        self.remembered_count > 0
     }
 
     /// Resizes a log's capacity to hold its rows and one more.
@@ -226,7 +226,7 @@ impl BitsetNfa {
 
     /// The number of open attempts. Where several are at one automaton position, only the earliest
     /// counts, since the others could never be reported.
-    pub(super) fn attempts(&self, log: &RowLog) -> usize {
+    pub(super) fn attempt_count(&self, log: &RowLog) -> usize {
         let (rows, _, last) = log.parts();
         let starts = each_bit(last.into()).map(|at| self.earliest_start(rows, 1 << at));
         BTreeSet::from_iter(starts).len()
@@ -329,7 +329,7 @@ impl Recognize {
         cx: &mut KeyContext,
     ) {
         let env = Env { row: event, ..cx.env() };
-        let Some(ends) = nfa.step(log, env, &mut cx.scratch.remembered, cx.budget) else {
+        let Some(ends) = nfa.take_row(log, env, &mut cx.scratch.remembered, cx.budget) else {
             return;
         };
         let mut rows = log.parts().0.to_vec();

@@ -14,7 +14,7 @@ use portent_plan::{self as plan, Budget, RemovalOrder};
 use serde::{Deserialize, Serialize};
 
 use self::bitset::{BitsetNfa, RowLog, check_earliest_wins};
-use self::partition::Partition;
+use self::partition::RecognizePartition;
 use super::key_context::KeyContext;
 use crate::collections::{Keyed, MaybeKeyed, prefetch};
 use crate::context::BudgetTracker;
@@ -29,7 +29,7 @@ pub(crate) struct Recognize {
     /// The expressions that `prev` reads from earlier rows.
     previous: Vec<CompiledExpr>,
     /// The furthest that any `prev` reads back, in rows.
-    remembered: usize,
+    max_prev_rows: usize,
     /// Each accumulator, with the number of the pattern variable whose rows it aggregates.
     accumulators: Vec<(usize, Accumulator)>,
     measures: Vec<CompiledExpr>,
@@ -66,7 +66,7 @@ pub(crate) enum RecognizeState {
 pub(crate) struct Partitions {
     /// How many rows all partitions have received. It gives each row its sequence number.
     arrivals: u64,
-    partitions: MaybeKeyed<Partition>,
+    partitions: MaybeKeyed<RecognizePartition>,
 }
 
 impl Recognize {
@@ -89,7 +89,7 @@ impl Recognize {
             partition: CompiledExpr::all(&plan.partition),
             definitions,
             previous: CompiledExpr::all(plan.previous.iter().map(|previous| &previous.value)),
-            remembered: plan.previous.iter().map(|previous| previous.back).max().unwrap_or(0),
+            max_prev_rows: plan.previous.iter().map(|previous| previous.back).max().unwrap_or(0),
             accumulators: plan.accumulators.iter().map(accumulator).collect(),
             measures: CompiledExpr::all(&plan.measures),
             measured,
@@ -115,7 +115,7 @@ impl Recognize {
         if self.starts_as_bitset {
             return RecognizeState::Bitset(RowLog::default());
         }
-        let partitions = MaybeKeyed::new(&self.partition, Partition::default);
+        let partitions = MaybeKeyed::new(&self.partition, RecognizePartition::default);
         RecognizeState::Attempts(Box::new(Partitions { arrivals: 0, partitions }))
     }
 
@@ -144,17 +144,17 @@ impl Recognize {
         state.arrivals += 1;
         let all = match &mut state.partitions {
             MaybeKeyed::Single(partition) => {
-                return self.take(partition, event, state.arrivals, cx);
+                return self.take_row(partition, event, state.arrivals, cx);
             }
             MaybeKeyed::ByKey(all) => all,
         };
         let key = key_of(&self.partition, &Env { row: event, ..cx.env() });
-        let slot = all.find_or_add(&key, Partition::default);
-        self.take(&mut all[slot], event, state.arrivals, cx);
+        let slot = all.find_or_add(&key, RecognizePartition::default);
+        self.take_row(&mut all[slot], event, state.arrivals, cx);
         reschedule(all, slot);
         for slot in all.eviction_candidates(self.max_keys) {
             let attempts = all[slot].abandon(cx);
-            all.evict(slot);
+            all.force_remove(slot);
             cx.budget.count_evicted_parts(1);
             cx.budget.count_evicted_attempts(attempts);
         }
@@ -164,7 +164,7 @@ impl Recognize {
     pub(crate) fn abandon(&self, state: &mut RecognizeState, cx: &mut KeyContext) -> usize {
         match state {
             RecognizeState::Bitset(log) => {
-                self.bitset().map_or(0, |nfa| nfa.attempts(&std::mem::take(log)))
+                self.bitset().map_or(0, |nfa| nfa.attempt_count(&std::mem::take(log)))
             }
             RecognizeState::Attempts(state) => match &mut state.partitions {
                 MaybeKeyed::Single(partition) => partition.abandon(cx),
@@ -191,7 +191,7 @@ impl Recognize {
 
 /// Sets a partition's timer, or drops the partition if it holds nothing.
 #[inline]
-fn reschedule(all: &mut Keyed<Partition>, slot: usize) {
+fn reschedule(all: &mut Keyed<RecognizePartition>, slot: usize) {
     all.set_timer(slot, all[slot].due);
     if all[slot].is_idle() {
         all.remove(slot);
@@ -210,7 +210,7 @@ impl RecognizeState {
         budget: &mut BudgetTracker,
     ) -> bool {
         let Self::Bitset(log) = self else { return false };
-        nfa.remembers() && nfa.step(log, env, remembered, budget).is_none()
+        nfa.remembers() && nfa.take_row(log, env, remembered, budget).is_none()
     }
 
     #[inline]
@@ -226,7 +226,7 @@ impl RecognizeState {
     pub(crate) fn is_idle(&self) -> bool {
         match self {
             Self::Bitset(log) => log.is_idle(),
-            Self::Attempts(state) => state.partitions.is_idle(Partition::is_idle),
+            Self::Attempts(state) => state.partitions.is_idle(RecognizePartition::is_idle),
         }
     }
 
@@ -250,14 +250,14 @@ impl RecognizeState {
     }
 
     /// How many `partition by` partitions the key holds. 0 if it is not divided.
-    pub(crate) fn partitions(&self) -> usize {
+    pub(crate) fn partition_count(&self) -> usize {
         if let Self::Attempts(state) = self { state.partitions.items(|_| 0) } else { 0 }
     }
 
     pub(crate) fn bytes(&self) -> usize {
         match self {
             Self::Bitset(log) => log.bytes(),
-            Self::Attempts(state) => state.partitions.bytes(Partition::bytes),
+            Self::Attempts(state) => state.partitions.bytes(RecognizePartition::bytes),
         }
     }
 }

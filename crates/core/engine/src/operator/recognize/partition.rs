@@ -5,7 +5,7 @@
 //! the pattern's automaton.
 
 use portent_event::{Period, Timestamp, Value};
-use portent_plan::{AfterMatchSkip, Position};
+use portent_plan::{AfterMatchSkip, AutomatonPosition};
 use serde::{Deserialize, Serialize};
 use smallvec::{SmallVec, smallvec};
 
@@ -29,7 +29,7 @@ impl Occupied {
 
 /// The rows and the open attempts of one `partition by` value.
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Partition {
+pub(super) struct RecognizePartition {
     rows: RowBuffer,
     /// The open attempts, oldest first.
     attempts: Vec<Attempt>,
@@ -37,7 +37,7 @@ pub(super) struct Partition {
     pub(super) due: Option<Timestamp>,
 }
 
-impl Partition {
+impl RecognizePartition {
     /// Whether the partition holds no rows, so that it can be dropped.
     pub(super) fn is_idle(&self) -> bool {
         self.rows.is_empty()
@@ -59,14 +59,14 @@ impl Partition {
     pub(super) fn abandon(&mut self, cx: &mut KeyContext) -> usize {
         let count = self.attempts.len();
         cx.signals
-            .extend(self.attempts.drain(..).filter_map(|it| it.progress.map(MatchSignal::Expired)));
+            .extend(self.attempts.drain(..).filter_map(|it| it.progress.map(MatchSignal::Failed)));
         count
     }
 }
 
 impl Recognize {
     /// The automaton position that took the thread's last row.
-    fn position(&self, thread: &Thread) -> &Position {
+    fn position(&self, thread: &Thread) -> &AutomatonPosition {
         &self.plan.automaton.positions[thread.position.expect("it has taken a row")]
     }
 
@@ -78,14 +78,14 @@ impl Recognize {
 
     /// Adds an event as the partition's newest row, offers it to every attempt, and reports the
     /// matches that are due. `number` is the row's number among the rows of all partitions.
-    pub(super) fn take(
+    pub(super) fn take_row(
         &self,
-        partition: &mut Partition,
+        partition: &mut RecognizePartition,
         event: &[Value],
         number: u64,
         cx: &mut KeyContext,
     ) {
-        let Partition { rows, attempts, .. } = &mut *partition;
+        let RecognizePartition { rows, attempts, .. } = &mut *partition;
         let previous = self.plan.previous.iter().zip(&self.previous).map(|(plan, value)| {
             let row = rows.latest(plan.back.checked_sub(1)?)?;
             Some(value.get(&Env { row, ..cx.env() }))
@@ -122,7 +122,12 @@ impl Recognize {
     }
 
     /// Fires a partition's timer: reports the matches that are due, and drops expired attempts.
-    pub(super) fn time_out(&self, partition: &mut Partition, arrivals: u64, cx: &mut KeyContext) {
+    pub(super) fn time_out(
+        &self,
+        partition: &mut RecognizePartition,
+        arrivals: u64,
+        cx: &mut KeyContext,
+    ) {
         cx.budget.charge(partition.attempts.len());
         self.report(partition, None, cx);
         self.prune(partition, arrivals, cx);
@@ -184,8 +189,13 @@ impl Recognize {
 
     /// Reports the matches that are due. `arrival` is the number of the row that has just arrived,
     /// or `None` when a timer has fired.
-    fn report(&self, partition: &mut Partition, arrival: Option<u64>, cx: &mut KeyContext) {
-        let Partition { rows, attempts, .. } = partition;
+    fn report(
+        &self,
+        partition: &mut RecognizePartition,
+        arrival: Option<u64>,
+        cx: &mut KeyContext,
+    ) {
+        let RecognizePartition { rows, attempts, .. } = partition;
         let now = cx.now;
         // The row at which matching resumes, as `after match skip` requires. Attempts that begin
         // before it are skipped.
@@ -227,8 +237,8 @@ impl Recognize {
     }
 
     /// Drops finished attempts and unneeded rows, and sets the partition's timer.
-    fn prune(&self, partition: &mut Partition, arrivals: u64, cx: &mut KeyContext) {
-        let Partition { rows, attempts, due } = partition;
+    fn prune(&self, partition: &mut RecognizePartition, arrivals: u64, cx: &mut KeyContext) {
+        let RecognizePartition { rows, attempts, due } = partition;
         *due = None;
         attempts.retain_mut(|attempt| {
             if self.has_expired(attempt, arrivals, cx.now) {
@@ -241,9 +251,9 @@ impl Recognize {
             let limit = limits.into_iter().flatten().min();
             *due = earliest(*due, limit.map(|limit| attempt.start_time + limit));
             let is_over = attempt.threads.is_empty() && attempt.complete.is_empty();
-            cx.signals.extend(attempt.progress.filter(|_| is_over).map(MatchSignal::Expired));
+            cx.signals.extend(attempt.progress.filter(|_| is_over).map(MatchSignal::Failed));
             !is_over
         });
-        rows.keep(attempts.first().map(|oldest| oldest.first), self.remembered);
+        rows.keep(attempts.first().map(|oldest| oldest.first), self.max_prev_rows);
     }
 }

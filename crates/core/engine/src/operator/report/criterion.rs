@@ -55,7 +55,7 @@ impl CriterionEvaluator {
             criterion,
             evaluated_on: own.evaluated_on,
             selectors: Predicate::of_all(&own.selectors),
-            limits: own.limits.iter().map(Predicate::new).collect(),
+            limits: own.comparisons.iter().map(Predicate::new).collect(),
             threshold: own.threshold.as_ref().map(|(it, limit)| (CompiledExpr::new(it), *limit)),
             can_raise: own.can_raise,
             columns: own.columns.iter().map(|it| it.as_ref().map(CompiledExpr::new)).collect(),

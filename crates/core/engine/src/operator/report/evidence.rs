@@ -26,7 +26,7 @@ pub(crate) struct EvidenceRecorder {
     /// and the slot of each of its fields.
     parts: Vec<(String, Vec<(String, usize)>)>,
     /// The rule's alarm. `None` if it has none, in which case no evidence is built.
-    alarm: Option<plan::Alarm>,
+    alarm: Option<plan::AlarmSpec>,
     /// The event that has just completed the pattern.
     pub(crate) completion: Option<EvidenceReading>,
     /// `Some` if every evaluation of `having` is recorded, whatever its result, for a why query.
@@ -131,7 +131,7 @@ impl EvidenceRecorder {
         };
         let step =
             |(number, (step, input)): (usize, (&plan::StepText, &plan::Input))| StepDescription {
-                label: step.label.clone(),
+                label: step.name.clone(),
                 ty: schemas[input.ty].name.clone(),
                 fields: schemas[input.ty].fields.iter().map(|field| field.name.clone()).collect(),
                 conditions: CompiledCondition::compile_all(&step.conditions),
@@ -146,7 +146,7 @@ impl EvidenceRecorder {
             having: CompiledCondition::compile_all(having),
             accumulators: accumulators.clone(),
             parts: parts.clone(),
-            alarm: rule.alarm.clone().filter(|_| rule.reports),
+            alarm: rule.alarm.clone().filter(|_| rule.is_reported),
             completion: None,
             traces: None,
         }
@@ -174,7 +174,7 @@ impl EvidenceRecorder {
     }
 
     /// Records an evaluation of `having` for a why query. Does nothing if `traces` is `None`.
-    pub(crate) fn record(&mut self, env: &Env, cause: RowCause, holds: bool) {
+    pub(crate) fn trace_having(&mut self, env: &Env, cause: RowCause, holds: bool) {
         let Some(mut traces) = self.traces.take() else { return };
         traces.push(HavingTrace {
             time: env.now,
@@ -239,7 +239,7 @@ impl EvidenceRecorder {
     }
 
     /// Builds the evidence reading, with all its fields, for an event that was offered to a step.
-    pub(crate) fn event(
+    pub(crate) fn describe_event(
         &self,
         step: usize,
         event: &[Value],
@@ -256,7 +256,7 @@ impl EvidenceRecorder {
     /// Describes the events in a row. `time` is when the row was made.
     pub(crate) fn readings(&self, row: &[Value], time: Option<Timestamp>) -> Vec<EvidenceReading> {
         if self.pattern.is_none() {
-            return vec![self.event(0, row, time)];
+            return vec![self.describe_event(0, row, time)];
         }
         let bound = |StepDescription { label, fields, slots, .. }: &StepDescription| {
             let values =

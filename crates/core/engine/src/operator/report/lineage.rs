@@ -45,7 +45,7 @@ pub(crate) trait HeldRows {
     /// The group's latest rows, newest first and at most
     /// [`MAX_READINGS`](crate::context::MAX_READINGS), and its total number of rows. A row that is
     /// just arriving is left out of both.
-    fn latest(&self, cause: RowCause, env: &Env) -> (Vec<HeldRow<'_>>, usize);
+    fn latest_and_total(&self, cause: RowCause, env: &Env) -> (Vec<HeldRow<'_>>, usize);
 }
 
 impl<'a> Lineage<'a> {
@@ -56,7 +56,7 @@ impl<'a> Lineage<'a> {
     /// that is just arriving is not included.
     pub(crate) fn earlier_rows(self, env: &Env) -> (Vec<HeldRow<'a>>, usize) {
         let (mut rows, count) =
-            self.window.map(|it| it.latest(self.cause, env)).unwrap_or_default();
+            self.window.map(|it| it.latest_and_total(self.cause, env)).unwrap_or_default();
         rows.reverse();
         let omitted = count.saturating_sub(rows.len());
         (rows, omitted)

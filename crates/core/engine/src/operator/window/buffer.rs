@@ -22,7 +22,7 @@ const ROWS_SHIFTED_PER_STEP: usize = 64;
 
 /// What became of an arriving row.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Admission {
+pub(super) enum RowAdmission {
     /// The window did not accept the row.
     Refused,
     /// The row entered the window.
@@ -165,7 +165,7 @@ impl WindowBuffer {
         leaving: &mut Vec<WindowRow>,
         rows: &mut RowPool,
         budget: &mut BudgetTracker,
-    ) -> Admission {
+    ) -> RowAdmission {
         if state.extra.is_some() {
             return self.admit_with_extras(state, entry, env, leaving, rows, budget);
         }
@@ -173,7 +173,7 @@ impl WindowBuffer {
             leaving.extend(state.held.pop_front());
         }
         state.held.push_back(entry);
-        Admission::Entered
+        RowAdmission::Entered
     }
 
     /// As [`Self::admit`], for a buffer that has batches or a [`RowPolicy`].
@@ -185,12 +185,12 @@ impl WindowBuffer {
         leaving: &mut Vec<WindowRow>,
         rows: &mut RowPool,
         budget: &mut BudgetTracker,
-    ) -> Admission {
+    ) -> RowAdmission {
         let ended_before = self
             .release_if(state, leaving, |batch, state, _| batch.ends_before(&mut state.next, env));
         if self.refuses(state, env) {
             rows.recycle(entry.row);
-            return if ended_before { Admission::Released } else { Admission::Refused };
+            return if ended_before { RowAdmission::Released } else { RowAdmission::Refused };
         }
         let gone = leaving.len();
         budget.charge(self.insert(state, entry, env, leaving) / ROWS_SHIFTED_PER_STEP);
@@ -199,7 +199,7 @@ impl WindowBuffer {
             budget.count_evicted_parts(1);
         }
         if self.batch.is_none() {
-            return Admission::Entered;
+            return RowAdmission::Entered;
         }
         // Discard the rows that this row has pushed out of the batch. They were never released, so
         // they must not be reported as leaving.
@@ -208,7 +208,7 @@ impl WindowBuffer {
             || self.release_if(state, leaving, |batch, state, held| {
                 batch.ends_with(&mut state.next, held, env.now)
             });
-        if ended { Admission::Released } else { Admission::Deferred }
+        if ended { RowAdmission::Released } else { RowAdmission::Deferred }
     }
 
     /// Whether a `firstlength`, `firsttime` or `firstunique` policy keeps the arriving row out.

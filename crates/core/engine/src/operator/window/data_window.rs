@@ -6,7 +6,7 @@ use portent_plan as plan;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::buffer::{Admission, BufferState, WindowBuffer};
+use super::buffer::{BufferState, RowAdmission, WindowBuffer};
 use crate::collections::{RowPool, WindowRow, earliest};
 use crate::context::BudgetTracker;
 use crate::expr::{Env, WindowHistory};
@@ -52,14 +52,16 @@ impl DataWindow {
         leaving: &mut Vec<WindowRow>,
         rows: &mut RowPool,
         budget: &mut BudgetTracker,
-    ) -> Admission {
+    ) -> RowAdmission {
         if let ([buffer], [held]) = (self.buffers.as_slice(), state.0.as_mut_slice()) {
             return buffer.admit(held, entry, env, leaving, rows, budget);
         }
-        let mut admission = Admission::Refused;
+        let mut admission = RowAdmission::Refused;
         for (buffer, held) in self.buffers.iter().zip(&mut state.0) {
-            if buffer.admit(held, entry.clone(), env, leaving, rows, budget) == Admission::Entered {
-                admission = Admission::Entered;
+            if buffer.admit(held, entry.clone(), env, leaving, rows, budget)
+                == RowAdmission::Entered
+            {
+                admission = RowAdmission::Entered;
             }
         }
         state.retain_departed(leaving);
@@ -125,7 +127,7 @@ impl DataWindowState {
     }
 
     /// The number of rows in the fullest buffer.
-    pub(super) fn rows(&self) -> usize {
+    pub(super) fn row_count(&self) -> usize {
         self.0.iter().map(|buffer| buffer.held.len()).max().unwrap_or(0)
     }
 

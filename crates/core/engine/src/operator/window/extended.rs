@@ -15,7 +15,7 @@ use super::output_clause::{ClauseContext, OutputClause, OutputState};
 use crate::aggregate::AccumulatorState;
 use crate::collections::{WindowRow, earliest};
 use crate::expr::{Env, StoreVersion};
-use crate::operator::join::{Delta, Ids, Join, Joined};
+use crate::operator::join::{Delta, Ids, Join, JoinedRow};
 use crate::operator::output::emitter::Emitter;
 use crate::operator::output::projection::Projection;
 
@@ -178,13 +178,13 @@ impl ExtendedWindow {
         let entry =
             |(id, marks), row: &[Value]| WindowRow { id, time: env.now, marks, row: row.into() };
         let grouping = &mut self.general.grouping;
-        let mut leaving = Vec::from_iter(left.iter().map(|Joined { ids, row }| {
+        let mut leaving = Vec::from_iter(left.iter().map(|JoinedRow { ids, row }| {
             let uncounted = || (0, grouping.marks_for(&Env { row, ..*env }));
             entry(state.counted.remove(ids).unwrap_or_else(uncounted), row)
         }));
         let GeneralState { arrivals, groups, .. } = &mut state.general;
         let numbered = entered.iter().zip(*arrivals + 1..);
-        let mut entering = Vec::from_iter(numbered.map(|(Joined { ids, row }, id)| {
+        let mut entering = Vec::from_iter(numbered.map(|(JoinedRow { ids, row }, id)| {
             entry((if gone.contains(ids) { 0 } else { id }, 0), row)
         }));
         *arrivals += entering.len() as u64;

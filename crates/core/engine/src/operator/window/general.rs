@@ -9,7 +9,7 @@ use portent_event::{Timestamp, Value};
 use portent_plan::{self as plan, EvaluatedOn, ExpiryPolicy};
 use serde::{Deserialize, Serialize};
 
-use super::buffer::Admission;
+use super::buffer::RowAdmission;
 use super::data_window::{DataWindow, DataWindowState, RowVisitor};
 use super::groups::{Group, Grouping, Incoming};
 use crate::collections::{MaybeKeyed, RowPool, WindowRow, rows_bytes};
@@ -56,7 +56,7 @@ pub(crate) struct GeneralState {
 impl GeneralState {
     /// The number of rows, windows or groups that counts against `@limit(keys)`.
     pub(super) fn items(&self) -> usize {
-        self.windows.items(DataWindowState::rows).max(self.groups.items(|_| 0))
+        self.windows.items(DataWindowState::row_count).max(self.groups.items(|_| 0))
     }
 
     pub(super) fn bytes(&self) -> usize {
@@ -180,14 +180,14 @@ impl GeneralWindow {
         let admission = window.admit(held, entry, env, leaving, rows, out.budget);
         out.report_lost_part(env.key);
         match admission {
-            Admission::Refused | Admission::Deferred => {}
-            Admission::Entered => {
+            RowAdmission::Refused | RowAdmission::Deferred => {}
+            RowAdmission::Entered => {
                 let history = held.history(0);
                 let env = &Env { history: Some(&history), ..*env };
                 let marks = grouping.arrive(&mut state.groups, id, env, leaving, out);
                 held.mark(id, marks);
             }
-            Admission::Released => {
+            RowAdmission::Released => {
                 held.renumber_batch(&mut state.arrivals);
                 grouping.apply_change(&mut state.groups, env, Incoming::Batch(held), leaving, out)
             }
@@ -199,7 +199,7 @@ impl GeneralWindow {
                 self.evict_windows(state, env, out);
             }
         }
-        admission != Admission::Refused
+        admission != RowAdmission::Refused
     }
 
     /// Evicts groups if there are more than `max_keys`. For rules that have no window, whose groups
@@ -211,7 +211,7 @@ impl GeneralWindow {
         {
             for slot in groups.eviction_candidates(self.max_keys) {
                 out.note_eviction(env.key, LossScope::Group(groups.key(slot)));
-                groups.evict(slot);
+                groups.force_remove(slot);
             }
         }
     }
@@ -223,7 +223,7 @@ impl GeneralWindow {
             _ if self.window.is_some() => {}
             MaybeKeyed::Single(_) => state.groups = self.grouping.fresh(),
             MaybeKeyed::ByKey(groups) => {
-                groups.find(key).into_iter().for_each(|slot| groups.evict(slot))
+                groups.find(key).into_iter().for_each(|slot| groups.force_remove(slot))
             }
         }
     }
@@ -252,7 +252,7 @@ impl GeneralWindow {
             self.grouping.remove_silently(&mut state.groups, env, &self.leaving);
             recycle(&mut self.leaving, &mut self.rows);
             out.note_eviction(env.key, LossScope::Window(windows.key(slot)));
-            windows.evict(slot);
+            windows.force_remove(slot);
         }
     }
 

@@ -21,7 +21,7 @@ pub(super) struct GroupRows<'a> {
 }
 
 impl HeldRows for GroupRows<'_> {
-    fn latest(&self, cause: RowCause, env: &Env) -> (Vec<HeldRow<'_>>, usize) {
+    fn latest_and_total(&self, cause: RowCause, env: &Env) -> (Vec<HeldRow<'_>>, usize) {
         // A null in the group's key matches any row, since a rollup's group has null for the keys
         // that it leaves out.
         let is_in_group = |row: &[Value]| {

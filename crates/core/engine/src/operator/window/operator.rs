@@ -147,7 +147,7 @@ impl WindowOperator {
         cx: &mut RuleContext,
     ) -> bool {
         let env = &cx.env(key, row);
-        let results_before = self.projection.results;
+        let results_before = self.projection.result_count;
         let out = &mut Emitter { projection: &mut self.projection, budget, cx };
         match state {
             WindowState::Filter => {
@@ -163,7 +163,7 @@ impl WindowOperator {
             WindowState::Extended(it) => expect_built(self.extended.as_mut()).arrive(it, env, out),
             WindowState::Table(it) => expect_built(self.table.as_ref()).add(it, env, out.budget),
         }
-        self.projection.results != results_before
+        self.projection.result_count != results_before
     }
 
     /// The parts that the fast path calls directly, if the rule has a sliding aggregate.

@@ -142,7 +142,7 @@ impl OutputClause {
             max_keys: rule.budget.keys,
             idle_intervals_are_alike: rule.matching.as_join().is_none()
                 && rule.forecast().is_none()
-                && !(rule.output.results().chain(&rule.windowing.filter))
+                && !(rule.output.result_exprs().chain(&rule.windowing.filter))
                     .any(|expr| expr.contains(|op| matches!(op, Op::Now | Op::Lookup(_)))),
         }
     }
@@ -167,7 +167,7 @@ impl OutputClause {
     /// groups whose `output first` interval has ended, and evicts those beyond `max_keys`.
     pub(super) fn process_changes(&self, state: &mut OutputState, cx: &mut ClauseContext) {
         while let Some(slot) = state.groups.timers().first_due(cx.env.now) {
-            state.groups.evict(slot);
+            state.groups.force_remove(slot);
         }
         // `fire_timers` skips ahead over intervals that it expects to be empty, but a derived event
         // or a pattern's timer can still cause a change in one. If so, move `interval.end` back to
@@ -414,7 +414,7 @@ impl ClauseContext<'_, '_, '_> {
         is_removed: bool,
     ) -> Option<PendingResult> {
         let cause = if is_removed { RowCause::Departure } else { RowCause::Expiry };
-        self.out.budget.step();
+        self.out.budget.charge_step();
         let env = &Env { group_key: group, row, ..*self.env };
         self.window.grouping.report_group(&self.general.groups, env, cause, self.out);
         self.out.buffer().candidates.pop()?.result

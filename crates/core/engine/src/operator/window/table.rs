@@ -4,7 +4,7 @@ use portent_event::{Timestamp, Value};
 use portent_plan::{self as plan, ExpiryPolicy, Expr, StoreKind, WindowBuffer};
 use serde::{Deserialize, Serialize};
 
-use super::buffer::Admission;
+use super::buffer::RowAdmission;
 use super::data_window::{DataWindow, DataWindowState};
 use crate::collections::{IndexedRows, Keyed, RowPool, SharedRow, WindowRow};
 use crate::context::BudgetTracker;
@@ -105,7 +105,7 @@ impl IndexedTable {
     pub(crate) fn add(&self, state: &mut TableState, env: &Env, budget: &mut BudgetTracker) {
         // Take the row's id from the rule's count of work steps. That count keeps rising even when
         // a key's state is dropped, so no join sees an id twice.
-        let id = budget.step();
+        let id = budget.charge_step();
         let row = SharedRow::from(env.row);
         let (window, keys) = match &self.retention {
             Retention::Window(window, keys) => (window, keys),
@@ -128,16 +128,16 @@ impl IndexedTable {
         let mut leaving = Vec::new();
         let held = &mut state.windows[slot];
         match window.admit(held, entry, env, &mut leaving, &mut RowPool::new(0), budget) {
-            Admission::Entered => self.insert(state, id, row),
-            Admission::Released => self.enter_batch(state, slot, budget),
-            Admission::Refused | Admission::Deferred => {}
+            RowAdmission::Entered => self.insert(state, id, row),
+            RowAdmission::Released => self.enter_batch(state, slot, budget),
+            RowAdmission::Refused | RowAdmission::Deferred => {}
         }
         self.reschedule(state, slot);
         for slot in state.windows.eviction_candidates(self.max_keys) {
             let mut gone = Vec::new();
             state.windows[slot].empty_into(&mut gone);
             leaving.append(&mut gone);
-            state.windows.evict(slot);
+            state.windows.force_remove(slot);
             budget.count_evicted_parts(1);
         }
         leaving.iter().for_each(|entry| state.rows.leave(entry.id));
@@ -150,7 +150,7 @@ impl IndexedTable {
 
     /// Adds the rows of the batch that the window in `slot` has just released, under new ids.
     fn enter_batch(&self, state: &mut TableState, slot: usize, budget: &mut BudgetTracker) {
-        let mut last_id = budget.step();
+        let mut last_id = budget.charge_step();
         state.windows[slot].renumber_batch(&mut last_id);
         let batch = Vec::from_iter(state.windows[slot].history(0).rows.iter().cloned());
         budget.charge(batch.len());

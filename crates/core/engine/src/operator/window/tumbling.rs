@@ -90,7 +90,7 @@ impl TumblingAggregate {
             Err("earlier rows are read, as by `prev` or `prior`")
         } else if rule.uses_remove_stream() {
             Err("the remove stream is used")
-        } else if !output.per_group || output.results().flat_map(Expr::walk).any(reads_row) {
+        } else if !output.per_group || output.result_exprs().flat_map(Expr::walk).any(reads_row) {
             Err("the results show single rows")
         } else if windowing.accumulators.iter().any(keeps_values) {
             Err("an aggregate is a median, a mean deviation, `distinct` or `ever`")
@@ -214,7 +214,7 @@ impl LatestRows {
 }
 
 impl HeldRows for LatestRows {
-    fn latest(&self, _: RowCause, _: &Env) -> (Vec<HeldRow<'_>>, usize) {
+    fn latest_and_total(&self, _: RowCause, _: &Env) -> (Vec<HeldRow<'_>>, usize) {
         let rows = (0..self.added).rev().take(MAX_READINGS).map(|number| {
             let (time, row) = &self.rows[number % MAX_READINGS];
             HeldRow { time: Some(*time), row, arguments: Vec::new() }

@@ -5,8 +5,8 @@
 use portent_alarm::Basis;
 use portent_event::{Field, Period, Type};
 use portent_plan::{
-    AggregateFunction, Alarm, Comparison, Criterion, EvaluatedOn, ExpiryPolicy, Expr, MatchSpec,
-    Op, Rule, StreamSelector, Threshold,
+    AggregateFunction, AlarmSpec, Comparison, Criterion, EvaluatedOn, ExpiryPolicy, Expr,
+    MatchSpec, Op, Rule, StreamSelector, Threshold,
 };
 
 use crate::analyze::Analyzer;
@@ -15,7 +15,7 @@ use crate::analyze::types::is_number;
 
 struct CriteriaFinder<'a> {
     rule: &'a Rule,
-    alarm: &'a Alarm,
+    alarm: &'a AlarmSpec,
     /// The fields of the rule's input events.
     fields: &'a [Field],
     /// The output column that names the entity, if any.
@@ -155,7 +155,7 @@ impl CriteriaFinder<'_> {
         Criterion {
             evaluated_on: EvaluatedOn::Arrival,
             selectors: filter.filter(|it| self.reads_event_alone(it)).collect(),
-            limits: Vec::new(),
+            comparisons: Vec::new(),
             threshold: None,
             can_raise: true,
             retention: Period::default(),
@@ -219,7 +219,7 @@ impl CriteriaFinder<'_> {
         Some(Criterion {
             evaluated_on,
             selectors,
-            limits,
+            comparisons: limits,
             threshold,
             can_raise: true,
             retention: Period::default(),

@@ -3,7 +3,7 @@
 
 mod criteria;
 
-use portent_plan::{Alarm, AlarmKey, AlarmPart, Clearing, Placement, PredictionRole, Rule};
+use portent_plan::{AlarmKey, AlarmPart, AlarmSpec, Clearing, Placement, PredictionRole, Rule};
 
 use crate::analyze::annotation::alarm::alarm_columns;
 use crate::analyze::{Analyzer, Check};
@@ -31,7 +31,7 @@ impl Analyzer<'_> {
     /// alarm to clear.
     fn clearing(&self, number: usize, key: &AlarmKey, name: &str) -> Check<(usize, Clearing)> {
         let (rule, span) = (&self.rules[number], self.rule_spans[number]);
-        let others = || self.rules.iter().filter(|it| it.reports && it.name != rule.name);
+        let others = || self.rules.iter().filter(|it| it.is_reported && it.name != rule.name);
         let Some(clearer) = others().find(|other| other.name == name) else {
             let message = format!("there is no other rule `{name}` to clear this one's alarms");
             let error = Diagnostic::error("annotation", span, message);
@@ -52,7 +52,7 @@ impl Analyzer<'_> {
             Ok((field.clone(), clearer.find_column(field).ok_or_else(|| lacks(field))?))
         };
         let key = AlarmKey(key.0.iter().map(part).collect::<Check<_>>()?);
-        let varies = |alarm: &&Alarm| matches!(alarm.sensor, AlarmPart::Column(_));
+        let varies = |alarm: &&AlarmSpec| matches!(alarm.sensor, AlarmPart::Column(_));
         let sensor = rule.alarm.as_ref().filter(varies).and(alarm_columns(&clearer.output)[0]);
         let position = self.rules.iter().take_while(|other| other.name != name).count();
         Ok((position, Clearing { rule: rule.name.clone(), key, sensor }))
@@ -81,7 +81,7 @@ impl Analyzer<'_> {
 
 /// The columns that tell a rule's alarms apart: the selected columns that are part of its key or
 /// its `group by`, other than the entity, sensor, quantity and level.
-fn key_of(rule: &Rule, alarm: &Alarm, key_field: Option<&str>) -> AlarmKey {
+fn key_of(rule: &Rule, alarm: &AlarmSpec, key_field: Option<&str>) -> AlarmKey {
     let is_divided = matches!(rule.placement, Placement::PerKey(_));
     let is_key = |&column: &usize| {
         let parts = [Some(&alarm.sensor), Some(&alarm.quantity), alarm.level.as_ref()];

@@ -3,7 +3,7 @@
 
 use portent_alarm::Policy;
 use portent_event::{Type, Value};
-use portent_plan::{Alarm, AlarmPart, Op, OutputSpec, Rule, Threshold};
+use portent_plan::{AlarmPart, AlarmSpec, Op, OutputSpec, Rule, Threshold};
 
 use crate::analyze::annotation::AnnotationReader;
 use crate::analyze::{Analyzer, Check, Environment, Reported};
@@ -52,7 +52,7 @@ pub(crate) fn alarm_columns(output: &OutputSpec) -> [Option<usize>; 3] {
     // The idiom `select mac, 'sensor', 4` gives the quantity and the level by position, with no
     // column names.
     if let (Some(0), [_, quantity, level]) = (sensor, &*output.values)
-        && let (Op::Const(Value::Text(_)), Op::Const(Value::Int(0..=Alarm::MAX_LEVEL))) =
+        && let (Op::Const(Value::Text(_)), Op::Const(Value::Int(0..=AlarmSpec::MAX_LEVEL))) =
             (&quantity.op, &level.op)
     {
         return [0, 1, 2].map(Some);
@@ -65,10 +65,15 @@ pub(crate) fn alarm_columns(output: &OutputSpec) -> [Option<usize>; 3] {
 }
 
 /// The alarm of a rule that has no `@alarm`, but selects a sensor, a quantity and a level.
-pub(crate) fn implied_alarm(output: &OutputSpec) -> Option<Alarm> {
+pub(crate) fn implied_alarm(output: &OutputSpec) -> Option<AlarmSpec> {
     let [sensor, quantity, level] =
         alarm_columns(output).map(|column| column.map(AlarmPart::Column));
-    Some(Alarm { sensor: sensor?, quantity: quantity?, level: Some(level?), ..Alarm::default() })
+    Some(AlarmSpec {
+        sensor: sensor?,
+        quantity: quantity?,
+        level: Some(level?),
+        ..AlarmSpec::default()
+    })
 }
 
 impl Environment<'_> {
@@ -99,7 +104,7 @@ impl<'a> AnnotationReader<'_, 'a> {
             self.arguments(annotation, ARGUMENTS)?;
 
         let level = constant(level, Type::Int)?;
-        let is_level = |level: i64| (0..=Alarm::MAX_LEVEL).contains(&level);
+        let is_level = |level: i64| (0..=AlarmSpec::MAX_LEVEL).contains(&level);
         if level.as_ref().is_some_and(|level| !level.as_int().is_some_and(is_level)) {
             return Err(wrong("an alarm's level is from 0 to 6", "level=4"));
         }
@@ -134,7 +139,7 @@ impl Analyzer<'_> {
     pub(crate) fn declare_alarm(&mut self, declared: AlarmArgs) -> Check<()> {
         let AlarmArgs { span, policy, cleared_by, .. } = declared;
         let last = self.rules.len() - 1;
-        let Rule { output, reports, .. } = &self.rules[last];
+        let Rule { output, is_reported: reports, .. } = &self.rules[last];
         let [sensor, quantity, level] = alarm_columns(output);
         let part = |given: Option<Value>, column: Option<usize>| {
             given.map(AlarmPart::Constant).or(column.map(AlarmPart::Column))
@@ -155,14 +160,14 @@ impl Analyzer<'_> {
             Ok(Threshold { column, ..threshold })
         });
         let default_quantity = AlarmPart::Constant("sensor".into());
-        self.rules[last].alarm = Some(Alarm {
+        self.rules[last].alarm = Some(AlarmSpec {
             level: Some(level),
             sensor: part(declared.sensor, sensor).unwrap_or_default(),
             quantity: part(declared.quantity, quantity).unwrap_or(default_quantity),
             threshold: threshold.transpose()?,
             policy,
             cleared_by,
-            ..Alarm::default()
+            ..AlarmSpec::default()
         });
         Ok(())
     }

@@ -39,7 +39,7 @@ impl<'a> AnnotationReader<'_, 'a> {
             keys: keys?.unwrap_or(default.keys),
             attempts: attempts?.unwrap_or(default.attempts),
             state_bytes: state_mib?.map_or(default.state_bytes, bytes),
-            steps: steps?.map_or(default.steps, |steps| steps as u64),
+            work_steps: steps?.map_or(default.work_steps, |steps| steps as u64),
             output_bytes: output_mib?.map_or(default.output_bytes, bytes),
         })
     }

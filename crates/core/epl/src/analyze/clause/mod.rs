@@ -83,9 +83,9 @@ impl RulePlanner<'_, '_> {
         let mut keys: Vec<usize> = self.exprs.group_by.iter().flat_map(Expr::fields).collect();
         keys.extend(member.iter().flat_map(|member| &member.key));
         let has_aggregates =
-            !self.exprs.accumulators.is_empty() && !output.results().any(Expr::uses_prev);
+            !self.exprs.accumulators.is_empty() && !output.result_exprs().any(Expr::uses_prev);
         (has_aggregates || !self.exprs.group_by.is_empty())
             && !select.columns.iter().any(|column| matches!(column, Column::Wildcard(..)))
-            && output.results().flat_map(Expr::fields).all(|slot| keys.contains(&slot))
+            && output.result_exprs().flat_map(Expr::fields).all(|slot| keys.contains(&slot))
     }
 }

@@ -125,7 +125,7 @@ impl<'a> ExprChecker<'_, 'a> {
                 }
                 None => self.unified(args)?,
             },
-            Signature::Series => {
+            Signature::PatternDistance => {
                 let checked = args.into_iter().enumerate().map(|(position, arg)| match &arg.0.ty {
                     _ if position == 2 => self.widened(arg, &Type::Double),
                     Type::List(item) if is_number(item) => Ok(arg.0),

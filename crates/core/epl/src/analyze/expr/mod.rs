@@ -90,10 +90,10 @@ impl<'c, 'a> ExprChecker<'c, 'a> {
     pub(crate) fn without_diagnostics<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
         let size = self.size;
         let reported = self.cx.env.diagnostics.borrow().len();
-        let errors = self.cx.env.errors.get();
+        let errors = self.cx.env.error_count.get();
         let done = work(self);
         self.size = size;
-        self.cx.env.errors.set(errors);
+        self.cx.env.error_count.set(errors);
         self.cx.env.diagnostics.borrow_mut().truncate(reported);
         done
     }

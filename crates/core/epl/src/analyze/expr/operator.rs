@@ -9,19 +9,19 @@ use crate::analyze::limits::BYTES_PER_NODE;
 use crate::analyze::types::{described, is_number, widens};
 use crate::analyze::{Check, ExprChecker, lint, try_all};
 use crate::diagnostic::Span;
-use crate::syntax::ast::{self, ExprKind, Operator, Test};
+use crate::syntax::ast::{self, ExprKind, InfixOp, Test};
 
 impl ExprChecker<'_, '_> {
     pub(crate) fn operator(
         &mut self,
-        operator: Operator,
+        operator: InfixOp,
         exprs: &[ast::Expr],
         span: Span,
     ) -> Check<Expr> {
         Ok(match operator {
-            Operator::And => Expr::new(Op::And, self.all_typed(exprs, &Type::Bool)?, Type::Bool),
-            Operator::Or => Expr::new(Op::Or, self.all_typed(exprs, &Type::Bool)?, Type::Bool),
-            Operator::Concat => {
+            InfixOp::And => Expr::new(Op::And, self.all_typed(exprs, &Type::Bool)?, Type::Bool),
+            InfixOp::Or => Expr::new(Op::Or, self.all_typed(exprs, &Type::Bool)?, Type::Bool),
+            InfixOp::Concat => {
                 let operands = self.operands(exprs)?;
                 let not_text = operands.iter().find(|(value, _)| !widens(&value.ty, &Type::Text));
                 if let Some((value, source)) = not_text {
@@ -34,7 +34,7 @@ impl ExprChecker<'_, '_> {
                 let args = operands.into_iter().map(|(value, _)| value.cast(&Type::Text));
                 Expr::new(Op::Concat, args.collect(), Type::Text)
             }
-            Operator::Compare(comparison) => {
+            InfixOp::Compare(comparison) => {
                 let args = if comparison.is_equality() {
                     self.same_typed(exprs)?.0
                 } else {
@@ -43,7 +43,7 @@ impl ExprChecker<'_, '_> {
                 lint::warn_of_pointless_comparison(self.cx, &args, exprs, span);
                 Expr::new(Op::Compare(comparison), args, Type::Bool)
             }
-            Operator::Arithmetic(op) => {
+            InfixOp::Arithmetic(op) => {
                 let mut operands = self.operands(exprs)?;
                 if op == Arithmetic::Add && operands.iter().all(|(value, _)| value.ty == Type::Text)
                 {
@@ -60,7 +60,7 @@ impl ExprChecker<'_, '_> {
                 let (args, ty) = self.unified(operands)?;
                 Expr::new(Op::Arithmetic(op), args, ty)
             }
-            Operator::Bitwise(op) => {
+            InfixOp::Bitwise(op) => {
                 let (args, ty) = self.same_typed(exprs)?;
                 if !matches!(ty, Type::Bool | Type::Int | Type::Long) {
                     return Err(self.report_mismatch(

@@ -6,7 +6,7 @@ use portent_plan::{Clause, ConditionText, Expr, OutputSpec, SourceText, StepText
 
 use crate::analyze::scope::{ClauseKind, Tag};
 use crate::analyze::{ExprChecker, RulePlanner};
-use crate::syntax::ast::{self, ExprKind, Filter, Operator};
+use crate::syntax::ast::{self, ExprKind, Filter, InfixOp};
 use crate::syntax::shortened;
 
 /// The most conditions of one clause whose text is kept.
@@ -71,7 +71,7 @@ impl RulePlanner<'_, '_> {
         let member = self.exprs.scope.context_member();
         conditions.extend(member.iter().flat_map(|member| &member.conditions).cloned());
         let text = shortened(label.clone() + &filter.unwrap_or_default());
-        self.text.steps.push(StepText { label: shortened(label), text, conditions });
+        self.text.steps.push(StepText { name: shortened(label), text, conditions });
     }
 
     /// Records, for evidence, which slots of a join's row hold which fields of each stream.
@@ -100,7 +100,7 @@ pub(crate) fn results_mut<'r>(
 
 fn find_conjuncts<'e>(condition: &'e ast::Expr, found: &mut Vec<&'e ast::Expr>) {
     match &condition.kind {
-        ExprKind::Operator(Operator::And, parts) => {
+        ExprKind::Operator(InfixOp::And, parts) => {
             parts.iter().for_each(|part| find_conjuncts(part, found));
         }
         _ => found.push(condition),
@@ -118,7 +118,7 @@ fn find_terms<'e>(expr: &'e ast::Expr, found: &mut Vec<&'e ast::Expr>) {
     for operand in operands {
         let is_value = match operand.kind {
             ExprKind::Operator(operator, _) => {
-                matches!(operator, Operator::Arithmetic(_) | Operator::Concat)
+                matches!(operator, InfixOp::Arithmetic(_) | InfixOp::Concat)
             }
             ExprKind::Literal(..) | ExprKind::Test { .. } | ExprKind::Not(_) => false,
             _ => true,

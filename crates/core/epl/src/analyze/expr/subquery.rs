@@ -9,7 +9,7 @@ use portent_plan::{
 use crate::analyze::build::{bool_constant, is_null, is_true, null};
 use crate::analyze::expr::Operand;
 use crate::analyze::scope::{ClauseKind, SubqueryRow};
-use crate::analyze::store::registry::{Incremental, SubqueryStore};
+use crate::analyze::store::registry::{IncrementalAggregates, SubqueryStore};
 use crate::analyze::{Check, ExprChecker, RulePlanner, try_all};
 use crate::diagnostic::Span;
 use crate::syntax::ast::{self, Filter, Grouping, Select};
@@ -304,7 +304,7 @@ impl ExprChecker<'_, '_> {
             return self.cx.fail("limit", stream.span, message, "split it in two");
         }
         let is_correlated = conditions.iter().any(|condition| condition.contains(is_outer));
-        let incremental = (!is_correlated).then(|| Incremental {
+        let incremental = (!is_correlated).then(|| IncrementalAggregates {
             filter: conditions.drain(..).map(on_stored_row).collect(),
             keys: keys.iter().map(|(own, _)| own.clone()).collect(),
             accumulators: accumulators.clone(),
@@ -330,7 +330,11 @@ impl ExprChecker<'_, '_> {
 
     /// The store that a subquery reads, which is planned on first use. With `incremental`, it holds
     /// running aggregates instead of rows.
-    fn store_for(&self, from: SubqueryStream, incremental: Option<Incremental>) -> Check<StoreRef> {
+    fn store_for(
+        &self,
+        from: SubqueryStream,
+        incremental: Option<IncrementalAggregates>,
+    ) -> Check<StoreRef> {
         let key = (from.span, incremental);
         let stores = self.cx.env.stores.borrow();
         if let Some(known) = stores.statement.subqueries.iter().find(|it| it.key == key) {
@@ -343,7 +347,11 @@ impl ExprChecker<'_, '_> {
         Ok(store)
     }
 
-    fn new_store(&self, from: SubqueryStream, incremental: Option<Incremental>) -> Check<StoreRef> {
+    fn new_store(
+        &self,
+        from: SubqueryStream,
+        incremental: Option<IncrementalAggregates>,
+    ) -> Check<StoreRef> {
         let SubqueryStream { written, filter, ty, .. } = from;
         let mut own = RulePlanner::nested_in(self);
         own.exprs.scope.enter_stream(filter)?;
@@ -363,7 +371,7 @@ impl ExprChecker<'_, '_> {
             windowing.windows = own.windows(&written.windows)?;
             (vec![own.stream_input(filter)?], MatchSpec::Stream)
         };
-        let Some(Incremental { filter, keys, accumulators }) = incremental else {
+        let Some(IncrementalAggregates { filter, keys, accumulators }) = incremental else {
             return Ok(own.helper_store(StoreKind::Table, inputs, matching, windowing));
         };
         windowing.filter = (!filter.is_empty()).then(|| Expr::new(Op::And, filter, Type::Bool));

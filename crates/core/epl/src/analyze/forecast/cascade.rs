@@ -25,7 +25,7 @@ fn placeholder(rule: &Rule) -> Rule {
     let output = OutputSpec::plain(rule.output.columns.clone(), values.collect());
     let alarm = rule.alarm.clone();
     let empty = Rule::stateless(&rule.name, Vec::new(), output);
-    Rule { reports: rule.reports, role: rule.role, alarm, ..empty }
+    Rule { is_reported: rule.is_reported, role: rule.role, alarm, ..empty }
 }
 
 /// The event type that a rule inserts its results into, if any.
@@ -94,7 +94,11 @@ impl Analyzer<'_> {
         };
         let (readers, shadows) = (fill(readers), fill(shadows));
         self.rules.extend(forwarders);
-        Some(Cascade { readers, shadows, predicted_types: self.predicted_types.clone() })
+        Some(Cascade {
+            readers,
+            speculative: shadows,
+            predicted_types: self.predicted_types.clone(),
+        })
     }
 
     /// Gives the role `Reader` to the rules that read these types and, transitively, to the rules
@@ -141,7 +145,7 @@ impl Analyzer<'_> {
         rule.forecast_spec.as_ref().filter(|forecast_spec| forecast_spec.takes_predictions)?;
         let mut shadow = Rule { forecast_spec: None, ..rule.clone() };
         shadow.output.insert = None;
-        if let (MatchSpec::Steps(steps), true) = (&mut shadow.matching, rule.reports) {
+        if let (MatchSpec::Steps(steps), true) = (&mut shadow.matching, rule.is_reported) {
             let inputs = steps.steps.iter_mut().zip(&rule.inputs);
             for (step, input) in inputs.filter(|(_, i)| self.predicted_types.contains_key(&i.ty)) {
                 let (field, slot) = (Some(self.env.schemas[input.ty].fields.len()), steps.width);

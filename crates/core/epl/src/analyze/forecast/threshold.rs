@@ -65,7 +65,7 @@ impl Analyzer<'_> {
             measured = Some(MeasuredFilter { conditions, series });
         }
         let NormalForm { margins, names: comparisons, .. } = form;
-        let horizon = Some(ForecastHorizon { within, comparisons, ways: alternatives });
+        let horizon = Some(ForecastHorizon { within, comparisons, alternatives });
         draft.forecast_spec = Some(ForecastSpec {
             outline: RuleOutline { horizon, ..RuleOutline::default() },
             column_dependencies: column_dependencies(draft, measured.as_ref()),

@@ -132,7 +132,7 @@ impl<'c, 'a> Scope<'c, 'a> {
                 let listed = self.is_listed(tag);
                 let clause =
                     self.subquery_row.as_ref().map_or(self.clause, |found| found.outer_clause);
-                let slot = self.row.slot(TagField { tag, field, listed });
+                let slot = self.row.find_or_add_slot(TagField { tag, field, listed });
                 let op =
                     if clause == ClauseKind::Filter { Op::Bound(slot) } else { Op::Field(slot) };
                 Expr::leaf(op, if listed { Type::List(Box::new(ty)) } else { ty })

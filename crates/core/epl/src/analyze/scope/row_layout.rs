@@ -56,13 +56,13 @@ impl<'a> RowLayout<'a> {
         self.width - 1
     }
 
-    pub(crate) fn slot(&mut self, wanted: TagField) -> usize {
+    pub(crate) fn find_or_add_slot(&mut self, wanted: TagField) -> usize {
         if let Some(slot) = self.find_slot(wanted) {
             return slot;
         }
         if wanted.listed {
-            self.slot(TagField { listed: false, ..wanted });
-            self.slot(TagField { listed: false, field: None, ..wanted });
+            self.find_or_add_slot(TagField { listed: false, ..wanted });
+            self.find_or_add_slot(TagField { listed: false, field: None, ..wanted });
         }
         let slot = self.claim_slot();
         self.slots.push((wanted, slot));
@@ -98,8 +98,8 @@ impl<'a> RowLayout<'a> {
                 && let Node::Repeat { lists, .. } = &mut pattern.nodes[repeat]
             {
                 let item = TagField { listed: false, ..tagged };
-                let present = self.slot(TagField { field: None, ..item });
-                lists.push(ListBinding { present, item: self.slot(item), list: slot });
+                let present = self.find_or_add_slot(TagField { field: None, ..item });
+                lists.push(ListBinding { present, item: self.find_or_add_slot(item), list: slot });
             }
         }
         Pattern { width: self.width, ..pattern }

@@ -74,7 +74,7 @@ impl Scope<'_, '_> {
     /// Whether the statement is a `select` from a pattern.
     fn reads_pattern(&self) -> bool {
         let ast::StatementKind::Select(select) = &self.cx.statement.kind else { return false };
-        matches!(select.from.source, ast::Source::Pattern(_))
+        matches!(select.from.source, ast::StreamSource::Pattern(_))
     }
 
     /// The expression that the select list gives the alias `name`, if any.

@@ -2,7 +2,7 @@
 //! transition consumes a row. The NFA's states are called *positions*.
 
 use portent_event::EventType;
-use portent_plan::{Automaton, Position};
+use portent_plan::{Automaton, AutomatonPosition};
 
 use crate::analyze::{Check, RulePlanner};
 use crate::diagnostic::Span;
@@ -80,7 +80,7 @@ impl<'a> RulePlanner<'_, 'a> {
         let nodes = automaton.positions.iter().map(|it| 1 + it.next.len() / 8).sum();
         self.cx.env.spend(nodes, span)?;
         for (variable, tag) in self.row_mut().tags.iter_mut().enumerate() {
-            let is_own = |position: &Position| position.variable == variable;
+            let is_own = |position: &AutomatonPosition| position.variable == variable;
             let own = automaton.positions.iter().filter(|it| is_own(it));
             let after = Vec::from_iter(own.flat_map(|it| it.next.clone()));
             if reaches(&automaton, &after, is_own, |_| false) {
@@ -190,7 +190,7 @@ impl NfaBuilder<'_, '_, '_> {
         let position = |node: &usize| {
             let NfaNode::Take { variable, next } = self.nodes[*node] else { return None };
             let (next, is_final) = closure(next);
-            Some(Position { variable, next, is_final })
+            Some(AutomatonPosition { variable, next, is_final })
         };
         let positions = takers.iter().filter_map(position).collect();
         Automaton { positions, starts: closure(start).0 }
@@ -202,8 +202,8 @@ impl NfaBuilder<'_, '_, '_> {
 pub(crate) fn reaches(
     automaton: &Automaton,
     from: &[usize],
-    is_wanted: impl Fn(&Position) -> bool,
-    is_barred: impl Fn(&Position) -> bool,
+    is_wanted: impl Fn(&AutomatonPosition) -> bool,
+    is_barred: impl Fn(&AutomatonPosition) -> bool,
 ) -> bool {
     let (mut pending, mut seen) = (from.to_vec(), vec![false; automaton.positions.len()]);
     while let Some(number) = pending.pop() {

@@ -210,10 +210,12 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
         let row = self.row();
         let own = row.slots.iter().filter(|(_, slot)| row.steps_filling(*slot) == 1 << number);
         let bind = |&(tagged, slot): &(TagField, usize)| match written.source {
-            ast::Source::Stream(_) => Binding { field: tagged.field, slot },
+            ast::StreamSource::Stream(_) => Binding { field: tagged.field, slot },
             _ => Binding {
                 field: Some(
-                    planner.row_mut().slot(TagField { tag: tagged.tag - first_tag, ..tagged }),
+                    planner
+                        .row_mut()
+                        .find_or_add_slot(TagField { tag: tagged.tag - first_tag, ..tagged }),
                 ),
                 slot,
             },

@@ -19,14 +19,14 @@ impl<'a> RulePlanner<'_, 'a> {
     /// so that the caller can still check the other clauses.
     pub(crate) fn source(
         &mut self,
-        source: &'a ast::Source,
+        source: &'a ast::StreamSource,
     ) -> Check<(Check<Vec<Input>>, Option<Pattern>)> {
         match source {
-            ast::Source::Stream(filter) => {
+            ast::StreamSource::Stream(filter) => {
                 self.enter_row_stream(filter)?;
                 Ok((self.stream_input(filter).map(|input| vec![input]), None))
             }
-            ast::Source::Pattern(pattern) => {
+            ast::StreamSource::Pattern(pattern) => {
                 self.text.pattern = self.cx.quote(pattern.span);
                 let (inputs, pattern) = self.pattern(pattern)?;
                 Ok((Ok(inputs), Some(pattern)))

@@ -73,7 +73,7 @@ impl<'a> RulePlanner<'_, 'a> {
         let input = self.stream_input(filter);
         let policies = self.match_windows(windows);
         let partition = self.in_clause(ClauseKind::Row("`partition by`"), |planner| {
-            try_all(written.partition.iter().map(|key| planner.exprs.expr(key)))
+            try_all(written.partition_by.iter().map(|key| planner.exprs.expr(key)))
         });
         let interval =
             written.interval.as_ref().map(|it| self.exprs.period(it, "the interval")).transpose();

@@ -7,10 +7,10 @@ use crate::analyze::build::step_set;
 use crate::analyze::clause::select_list::Column;
 use crate::analyze::scope::{ClauseKind, EventRef};
 use crate::analyze::{Check, RulePlanner, lint, try_all};
-use crate::syntax::ast::{self, Condition, ExprKind, Filter, Name};
+use crate::syntax::ast::{self, ConditionRule, ExprKind, Filter, Name};
 
 impl<'a> RulePlanner<'_, 'a> {
-    pub(crate) fn condition(mut self, condition: &'a Condition) -> Check<Rule> {
+    pub(crate) fn condition(mut self, condition: &'a ConditionRule) -> Check<Rule> {
         if let Some(context) = &self.cx.statement.context {
             let help = "write `PARTITION BY field` before `ACTION`";
             return self.cx.unsupported_with(context.span, "a context around `CONDITION`", help);
@@ -114,7 +114,7 @@ impl<'a> RulePlanner<'_, 'a> {
     /// Checks the columns of `ACTION`. A value with no alias takes the name of the field that it
     /// reads. If the target type is declared and has no such field, the value fills the field at
     /// the same position.
-    fn action(&mut self, condition: &Condition) -> Check<Vec<Column>> {
+    fn action(&mut self, condition: &ConditionRule) -> Check<Vec<Column>> {
         let ty = self.cx.env.schemas.find(&condition.action.text);
         let declared = ty.map_or(&[][..], |ty| self.cx.fields(ty));
         let columns = try_all(condition.columns.iter().enumerate().map(|(position, written)| {

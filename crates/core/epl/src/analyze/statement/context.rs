@@ -6,10 +6,10 @@ use portent_plan::{Clause, Expr};
 use crate::analyze::scope::ClauseKind;
 use crate::analyze::symbols::{Context, KeyedType};
 use crate::analyze::{Analyzer, Check, Environment, RulePlanner, try_all};
-use crate::syntax::ast::{ContextLevel, Name, Partition, Partitioning, Statement};
+use crate::syntax::ast::{ContextLevel, Name, PartitionItem, Partitioning, Statement};
 
 /// Whether a level of a context is a `partition by` and nothing more, so that it needs no store.
-fn is_plain(level: &ContextLevel, partitions: &[Partition]) -> bool {
+fn is_plain(level: &ContextLevel, partitions: &[PartitionItem]) -> bool {
     let has_boundary = !level.starts.is_empty() || level.end.is_some();
     level.name.is_none() && !has_boundary && partitions.iter().all(|it| it.filter.alias.is_none())
 }
@@ -52,10 +52,10 @@ impl<'a> Environment<'a> {
         &self,
         statement: &'a Statement,
         outer: Option<&Context<'a>>,
-        partitions: &'a [Partition],
+        partitions: &'a [PartitionItem],
     ) -> Check<(Vec<KeyedType>, Vec<Field>)> {
         self.refuse_duplicates("a member", partitions.iter().map(|it| &it.filter.ty))?;
-        let members = try_all(partitions.iter().map(|Partition { keys, filter }| {
+        let members = try_all(partitions.iter().map(|PartitionItem { keys, filter }| {
             let mut planner = RulePlanner::within(self, statement, outer);
             let ty = planner.exprs.scope.enter_stream(filter)?;
             let key = self.key_slots(ty, keys);

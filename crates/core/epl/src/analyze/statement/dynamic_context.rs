@@ -42,7 +42,7 @@ struct LevelPlan {
 /// `@inclusive` begins it. In that case it does only if partitions may overlap and the pattern's
 /// last event has a tag.
 fn sees_first_event(level: &ContextLevel) -> bool {
-    let Some(Boundary { source: ast::Source::Pattern(pattern), inclusive: None }) =
+    let Some(Boundary { source: ast::StreamSource::Pattern(pattern), inclusive: None }) =
         level.starts.first()
     else {
         return true;
@@ -196,7 +196,7 @@ impl<'a> RulePlanner<'_, 'a> {
     fn by_keys(
         &self,
         level: &'a ContextLevel,
-        partitions: &'a [ast::Partition],
+        partitions: &'a [ast::PartitionItem],
         first: usize,
     ) -> Check<LevelPlan> {
         let (members, keys) =
@@ -211,8 +211,8 @@ impl<'a> RulePlanner<'_, 'a> {
             plan.conditions.extend(tied.chain(member.filter.clone()).map(|it| (member.ty, it)));
         }
         let initiators = try_all(level.starts.iter().map(|start| match &start.source {
-            ast::Source::Stream(filter) => Ok(filter),
-            ast::Source::Pattern(pattern) => Err(self.report_keyless(pattern.span)),
+            ast::StreamSource::Stream(filter) => Ok(filter),
+            ast::StreamSource::Pattern(pattern) => Err(self.report_keyless(pattern.span)),
         }))?;
         let own =
             partitions.iter().map(|partition| &partition.filter).filter(|_| initiators.is_empty());
@@ -295,7 +295,7 @@ impl<'a> RulePlanner<'_, 'a> {
 
     /// How long each partition lasts, if a fixed period ends it.
     fn length_ms(&self, level: &ContextLevel) -> Option<i64> {
-        let ast::Source::Pattern(pattern) = &level.end.as_ref()?.source else { return None };
+        let ast::StreamSource::Pattern(pattern) = &level.end.as_ref()?.source else { return None };
         let PatternKind::Interval(period) = &pattern.kind else { return None };
         let ExprKind::Period(_) = period.kind else { return None };
         let length = self.sibling().exprs.without_diagnostics(|it| it.milliseconds(period)).ok()?;
@@ -304,7 +304,7 @@ impl<'a> RulePlanner<'_, 'a> {
 
     /// Plans a rule whose matches begin or end partitions. Its columns are `keys`, followed by the
     /// fields of the tagged events.
-    fn boundary_rule(mut self, source: &'a ast::Source, keys: &[ast::Expr]) -> Check<Rule> {
+    fn boundary_rule(mut self, source: &'a ast::StreamSource, keys: &[ast::Expr]) -> Check<Rule> {
         let (inputs, pattern) = self.source(source)?;
         let identity = |it: &mut Self| try_all(keys.iter().map(|key| it.exprs.expr(key)));
         self.finish_boundary_rule(inputs?, pattern, identity)

@@ -9,7 +9,7 @@ use crate::analyze::build::{bool_constant, is_true};
 use crate::analyze::scope::ClauseKind;
 use crate::analyze::{Analyzer, Check, RulePlanner, try_all};
 use crate::diagnostic::Span;
-use crate::syntax::ast::{self, Branch, Column, Split, Statement};
+use crate::syntax::ast::{self, Column, Split, SplitBranch, Statement};
 
 impl<'a> Analyzer<'a> {
     /// Plans each branch as its own rule. A split with an `@name` also reports the events that no
@@ -40,9 +40,9 @@ impl<'a> RulePlanner<'_, 'a> {
     /// `None`, it selects all fields of every row that is not excluded.
     fn branch(
         mut self,
-        source: &'a ast::Source,
-        branch: Option<&Branch>,
-        excluded: &[Branch],
+        source: &'a ast::StreamSource,
+        branch: Option<&SplitBranch>,
+        excluded: &[SplitBranch],
     ) -> Check<Rule> {
         let (inputs, pattern) = self.source(source)?;
         self.exprs.scope.clause = ClauseKind::Row("a split");
@@ -66,7 +66,7 @@ impl<'a> RulePlanner<'_, 'a> {
     }
 
     /// The condition under which a branch takes a row: its `where`, or else `true`.
-    fn taken_by(&mut self, branch: Option<&Branch>) -> Check<Expr> {
+    fn taken_by(&mut self, branch: Option<&SplitBranch>) -> Check<Expr> {
         let written = branch.and_then(|branch| branch.filter.as_ref());
         written.map_or(Ok(bool_constant(true)), |it| self.exprs.typed(it, &Type::Bool))
     }

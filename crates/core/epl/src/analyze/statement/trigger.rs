@@ -2,7 +2,8 @@
 
 use portent_event::{Field, Schema};
 use portent_plan::{
-    self as plan, Action, Effect, Expr, MatchSpec, Op, OutputSpec, Rule, StreamSelector, WindowSpec,
+    self as plan, Effect, Expr, MatchSpec, MergeAction, Op, OutputSpec, Rule, StreamSelector,
+    WindowSpec,
 };
 
 use crate::analyze::clause::select_list::Column;
@@ -86,7 +87,7 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
             try_all(modify.branches.iter().map(|branch| self.merge_branch(branch, named, tag)));
         let (on, mut branches) = (on?, branches?);
         for (action, _) in branches.iter_mut().flat_map(|branch| &mut branch.actions) {
-            let Action::Update(assignments) = action else { continue };
+            let MergeAction::Update(assignments) = action else { continue };
             for (field, slot, _) in assignments {
                 let wanted = TagField { tag, field: Some(*field), listed: false };
                 *slot = self.row().find_slot(wanted);
@@ -112,8 +113,8 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
         let condition = self.exprs.optional_condition(&branch.condition);
         let actions = try_all(branch.actions.iter().map(|(action, condition)| {
             let action = match action {
-                ast::Action::Delete => Action::Delete,
-                ast::Action::Update(assignments) => Action::Update(try_all(
+                ast::Action::Delete => MergeAction::Delete,
+                ast::Action::Update(assignments) => MergeAction::Update(try_all(
                     assignments.iter().map(|it| self.assignment(it, named, tag)),
                 )?),
                 ast::Action::Insert(insert, columns) => {
@@ -121,7 +122,7 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
                     let ty = self.cx.env.event_type(&insert.ty)?;
                     let target =
                         (ty != named.ty).then(|| self.cx.insert_target(ty, insert.ty.span));
-                    Action::Insert(target.transpose()?, values)
+                    MergeAction::Insert(target.transpose()?, values)
                 }
             };
             Ok((action, self.exprs.optional_condition(condition)?))

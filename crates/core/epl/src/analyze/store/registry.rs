@@ -34,13 +34,13 @@ pub(crate) struct StoreUsage {
 pub(crate) struct SubqueryStore {
     /// The key by which the store is found again: the subquery's source span, and any aggregates
     /// that the store maintains.
-    pub(crate) key: (Span, Option<Incremental>),
+    pub(crate) key: (Span, Option<IncrementalAggregates>),
     pub(crate) store: StoreRef,
 }
 
 /// A subquery's aggregates that a store maintains incrementally, as rows enter and leave.
 #[derive(Clone, PartialEq)]
-pub(crate) struct Incremental {
+pub(crate) struct IncrementalAggregates {
     /// The conditions that a row must meet to be aggregated.
     pub(crate) filter: Vec<Expr>,
     /// The expressions by which rows are grouped, and by which the aggregates are looked up.

@@ -3,8 +3,8 @@
 use super::{Parse, Parser};
 use crate::diagnostic::Diagnostic;
 use crate::syntax::ast::{
-    Boundary, ContextLevel, Filter, Name, Partition, Partitioning, Pattern, PatternKind, Source,
-    StatementKind,
+    Boundary, ContextLevel, Filter, Name, PartitionItem, Partitioning, Pattern, PatternKind,
+    StatementKind, StreamSource,
 };
 
 impl Parser<'_> {
@@ -46,7 +46,7 @@ impl Parser<'_> {
         } else if self.eat_by("coalesce") {
             level.partitioning = self.hashes()?;
         } else if self.eat_by("partition") {
-            level.partitioning = Partitioning::Keys(self.members(Self::partition)?);
+            level.partitioning = Partitioning::Keys(self.members(Self::partition_item)?);
             if self.eat_by("initiated") {
                 level.starts = self.members(Self::boundary)?;
             }
@@ -74,13 +74,13 @@ impl Parser<'_> {
     }
 
     /// Parses one item of `partition by`, such as `road, lane from Crash`.
-    fn partition(&mut self) -> Parse<Partition> {
+    fn partition_item(&mut self) -> Parse<PartitionItem> {
         let mut keys = vec![self.field_path()?];
         while self.eat("and") || self.eat(",") {
             keys.push(self.field_path()?);
         }
         self.expect("from")?;
-        Ok(Partition { keys, filter: self.named_filter()? })
+        Ok(PartitionItem { keys, filter: self.named_filter()? })
     }
 
     /// Parses `Type(conditions)` and its optional alias.
@@ -123,11 +123,14 @@ impl Parser<'_> {
             return Err(Diagnostic::unsupported(span, "contexts by the calendar"));
         } else if self.eat("after") {
             let kind = PatternKind::Interval(self.unary()?);
-            Source::Pattern(Pattern { kind, span: self.span_since(span) })
+            StreamSource::Pattern(Pattern { kind, span: self.span_since(span) })
         } else if self.at("pattern") {
-            self.source()?
+            self.stream_source()?
         } else {
-            return Ok(Boundary { source: Source::Stream(self.named_filter()?), inclusive: None });
+            return Ok(Boundary {
+                source: StreamSource::Stream(self.named_filter()?),
+                inclusive: None,
+            });
         };
         let start = self.peek().span;
         let inclusive = self.eat_all(&["@", "inclusive"]).then(|| self.span_since(start));

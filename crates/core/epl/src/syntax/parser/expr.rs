@@ -5,29 +5,29 @@ use portent_plan::{Arithmetic, Bitwise, Bounds, Comparison};
 
 use super::{Parse, Parser};
 use crate::diagnostic::{Diagnostic, Span};
-use crate::syntax::ast::{Call, Expr, ExprKind, Name, Operator, Select, Test, TimeUnit};
+use crate::syntax::ast::{Call, Expr, ExprKind, InfixOp, Name, Select, Test, TimeUnit};
 use crate::syntax::lexer::TokenKind;
 use crate::syntax::print::{EQUALITY, NOT, RELATION};
 
-const OPERATORS: [(&str, Operator); 18] = [
-    ("or", Operator::Or),
-    ("and", Operator::And),
-    ("&", Operator::Bitwise(Bitwise::And)),
-    ("|", Operator::Bitwise(Bitwise::Or)),
-    ("^", Operator::Bitwise(Bitwise::Xor)),
-    ("=", Operator::Compare(Comparison::Equal)),
-    ("!=", Operator::Compare(Comparison::NotEqual)),
-    ("<>", Operator::Compare(Comparison::NotEqual)),
-    ("<", Operator::Compare(Comparison::Less)),
-    ("<=", Operator::Compare(Comparison::LessOrEqual)),
-    (">", Operator::Compare(Comparison::Greater)),
-    (">=", Operator::Compare(Comparison::GreaterOrEqual)),
-    ("||", Operator::Concat),
-    ("+", Operator::Arithmetic(Arithmetic::Add)),
-    ("-", Operator::Arithmetic(Arithmetic::Subtract)),
-    ("*", Operator::Arithmetic(Arithmetic::Multiply)),
-    ("/", Operator::Arithmetic(Arithmetic::Divide)),
-    ("%", Operator::Arithmetic(Arithmetic::Remainder)),
+const OPERATORS: [(&str, InfixOp); 18] = [
+    ("or", InfixOp::Or),
+    ("and", InfixOp::And),
+    ("&", InfixOp::Bitwise(Bitwise::And)),
+    ("|", InfixOp::Bitwise(Bitwise::Or)),
+    ("^", InfixOp::Bitwise(Bitwise::Xor)),
+    ("=", InfixOp::Compare(Comparison::Equal)),
+    ("!=", InfixOp::Compare(Comparison::NotEqual)),
+    ("<>", InfixOp::Compare(Comparison::NotEqual)),
+    ("<", InfixOp::Compare(Comparison::Less)),
+    ("<=", InfixOp::Compare(Comparison::LessOrEqual)),
+    (">", InfixOp::Compare(Comparison::Greater)),
+    (">=", InfixOp::Compare(Comparison::GreaterOrEqual)),
+    ("||", InfixOp::Concat),
+    ("+", InfixOp::Arithmetic(Arithmetic::Add)),
+    ("-", InfixOp::Arithmetic(Arithmetic::Subtract)),
+    ("*", InfixOp::Arithmetic(Arithmetic::Multiply)),
+    ("/", InfixOp::Arithmetic(Arithmetic::Divide)),
+    ("%", InfixOp::Arithmetic(Arithmetic::Remainder)),
 ];
 
 /// For each unit of time: its spellings, the full one first, and its length in milliseconds.
@@ -87,17 +87,17 @@ impl Parser<'_> {
     }
 
     /// The binary operator that comes next, if any. It is not consumed.
-    fn operator(&self) -> Option<Operator> {
+    fn operator(&self) -> Option<InfixOp> {
         OPERATORS.iter().find(|(symbol, _)| self.at(symbol)).map(|(_, operator)| *operator)
     }
 
     /// Parses `operator` and the operands that follow `left`.
-    fn operation(&mut self, left: Expr, operator: Operator) -> Parse<ExprKind> {
-        let associative = !matches!(operator, Operator::Compare(_) | Operator::Arithmetic(_));
+    fn operation(&mut self, left: Expr, operator: InfixOp) -> Parse<ExprKind> {
+        let associative = !matches!(operator, InfixOp::Compare(_) | InfixOp::Arithmetic(_));
         let mut operands = vec![left];
         while operands.len() == 1 || (associative && self.operator() == Some(operator)) {
             self.bump();
-            if let Operator::Compare(comparison) = operator
+            if let InfixOp::Compare(comparison) = operator
                 && self.at_any(&["any", "some", "all"])
                 && self.ahead(1).is("(")
             {
@@ -108,7 +108,7 @@ impl Parser<'_> {
             }
             operands.push(self.expr_above(operator.precedence())?);
         }
-        if let (Operator::Bitwise(_), Some(Operator::Bitwise(_))) = (operator, self.operator()) {
+        if let (InfixOp::Bitwise(_), Some(InfixOp::Bitwise(_))) = (operator, self.operator()) {
             let message = "`&`, `|` and `^` cannot be mixed without parentheses";
             return Err(Diagnostic::error("syntax", self.peek().span, message)
                 .help("put the part that comes first in parentheses"));

@@ -140,7 +140,7 @@ impl Parser<'_> {
             self.expect("interval")?;
             PatternKind::Interval(self.argument()?)
         } else {
-            let alias = self.label("=")?;
+            let alias = self.name_before("=")?;
             let filter = self.filter()?;
             self.refuse(&[("@", "`@consume`")])?;
             PatternKind::Filter(Filter { alias, ..filter })

@@ -35,7 +35,7 @@ impl Parser<'_> {
                 })
             })?;
             Ok(Box::new(Recognize {
-                partition: partition.unwrap_or_default(),
+                partition_by: partition.unwrap_or_default(),
                 measures,
                 all_matches,
                 skip,

@@ -4,7 +4,7 @@ use portent_plan::StreamSelector;
 
 use super::{Parse, Parser, hints};
 use crate::syntax::ast::{
-    Column, Expr, Grouping, Insert, Name, Select, SortKey, Source, Stream, Window, Windows,
+    Column, Expr, Grouping, Insert, Name, Select, SortKey, Stream, StreamSource, Window, Windows,
 };
 
 /// The words and symbols that begin a join. Directly after `as`, the words are aliases instead.
@@ -53,7 +53,7 @@ impl Parser<'_> {
     /// Parses one item of `from`, with its windows and alias.
     fn stream(&mut self) -> Parse<Stream> {
         let start = self.peek().span;
-        let (source, mut windows) = (self.source()?, self.windows()?);
+        let (source, mut windows) = (self.stream_source()?, self.windows()?);
         let mut stream = Stream::new(source, self.span_since(start));
         stream.set_alias(self.alias()?);
         stream.is_unidirectional = self.eat("unidirectional");
@@ -98,7 +98,7 @@ impl Parser<'_> {
     /// Parses one item of a select list: `*`, `stream.*`, or an expression with an optional alias.
     pub(super) fn column(&mut self) -> Parse<Column> {
         let start = self.peek().span;
-        let owner = if self.ahead(2).is("*") { self.label(".")? } else { None };
+        let owner = if self.ahead(2).is("*") { self.name_before(".")? } else { None };
         if self.eat("*") {
             return Ok(Column::Wildcard(owner, self.span_since(start)));
         }
@@ -121,7 +121,7 @@ impl Parser<'_> {
     }
 
     /// Parses `pattern [...]` or `Type(conditions)`.
-    pub(super) fn source(&mut self) -> Parse<Source> {
+    pub(super) fn stream_source(&mut self) -> Parse<StreamSource> {
         if self.ahead(1).is(":") {
             self.refuse(&[("sql", "database queries"), ("method", "Java methods as streams")])?;
         }
@@ -129,18 +129,18 @@ impl Parser<'_> {
             self.refuse(&[("@", "pattern annotations")])?;
             let pattern =
                 self.with_example(hints::PATTERN, |p| p.enclosed(["[", "]"], Self::pattern));
-            return pattern.map(Source::Pattern);
+            return pattern.map(StreamSource::Pattern);
         }
         let filter = self.filter()?;
         self.refuse(&[("[", "contained-event selection")])?;
-        Ok(Source::Stream(filter))
+        Ok(StreamSource::Stream(filter))
     }
 
     /// Parses any data windows, written as `#length(5)` or the older `.win:length(5)`.
     pub(super) fn windows(&mut self) -> Parse<Windows> {
         let mut parts = Vec::new();
         while self.eat("#") || self.eat(".") {
-            self.label(":")?;
+            self.name_before(":")?;
             let name = self.any_word("the name of a window")?;
             // In `create window W#keepall (a int)`, the parentheses hold the named window's fields,
             // so do not parse them as arguments of `#keepall`.

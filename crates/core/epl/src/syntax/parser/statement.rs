@@ -4,8 +4,8 @@
 use super::{Parse, Parser, hints};
 use crate::diagnostic::Diagnostic;
 use crate::syntax::ast::{
-    Annotation, Condition, ExprDeclaration, Filter, InitialValue, Name, Statement, StatementKind,
-    TypeName,
+    Annotation, ConditionRule, ExprDeclaration, Filter, InitialValue, Name, Statement,
+    StatementKind, TypeName,
 };
 use crate::syntax::lexer::TokenKind;
 
@@ -59,7 +59,8 @@ impl Parser<'_> {
         } else if self.eat("on") {
             self.on_statement()
         } else if self.eat("condition") {
-            self.rest_of_statement(hints::CONDITION, Self::condition).map(StatementKind::Condition)
+            self.rest_of_statement(hints::CONDITION, Self::condition_rule)
+                .map(StatementKind::Condition)
         } else {
             let into_table = self.eat_all(&["into", "table"]).then(|| self.name("a table"));
             let (into_table, insert) =
@@ -80,13 +81,13 @@ impl Parser<'_> {
         if matches!(self.peek().kind, TokenKind::Text(_)) {
             return Err(self.expected("`(`"));
         }
-        let args = self.optional_list(|p| Ok((p.label("=")?, p.expr()?)))?;
+        let args = self.optional_list(|p| Ok((p.name_before("=")?, p.expr()?)))?;
         Ok(Annotation { name, args })
     }
 
     /// If a name followed by `separator` comes next, as in `a=` or `win:`, consumes both and
     /// returns the name.
-    pub(super) fn label(&mut self, separator: &'static str) -> Parse<Option<Name>> {
+    pub(super) fn name_before(&mut self, separator: &'static str) -> Parse<Option<Name>> {
         if !(self.peek().is_word() && self.ahead(1).is(separator)) {
             return Ok(None);
         }
@@ -233,7 +234,7 @@ impl Parser<'_> {
 
     /// Parses what follows `CONDITION`, such as `Door AS d -> Belt PARTITION BY vehicle WITHIN 2
     /// min ACTION new Driver(d.vehicle)`.
-    fn condition(&mut self) -> Parse<Condition> {
+    fn condition_rule(&mut self) -> Parse<ConditionRule> {
         let start = self.peek().span;
         let phases = self.separated("->", |p| p.separated("and", Self::step))?;
         if self.at("or") {
@@ -256,7 +257,7 @@ impl Parser<'_> {
         self.expect("new")?;
         let action = self.name("the derived event's type")?;
         let columns = self.optional_list(Self::column)?;
-        Ok(Condition { phases, keys, within, span, action, columns })
+        Ok(ConditionRule { phases, keys, within, span, action, columns })
     }
 
     /// Parses one step of a `CONDITION`, such as `Door(open) AS d`.

@@ -5,13 +5,13 @@ use portent_plan::StreamSelector;
 
 use super::{Parse, Parser, hints};
 use crate::syntax::ast::{
-    Action, Assignment, Branch, Column, Expr, ExprKind, Filter, Insert, MergeBranch, Modify, Name,
-    Select, Source, Split, StatementKind, Stream,
+    Action, Assignment, Column, Expr, ExprKind, Filter, Insert, MergeBranch, Modify, Name, Select,
+    Split, SplitBranch, StatementKind, Stream, StreamSource,
 };
 
 impl Parser<'_> {
     pub(super) fn on_statement(&mut self) -> Parse<StatementKind> {
-        let (start, source) = (self.peek().span, self.source()?);
+        let (start, source) = (self.peek().span, self.stream_source()?);
         let mut trigger = Stream::new(source, self.span_since(start));
         trigger.is_unidirectional = true;
         if !self.at_any(&["set", "delete", "update", "merge"]) {
@@ -34,7 +34,7 @@ impl Parser<'_> {
         let ty = self.name("a named window or a table")?;
         let span = ty.span;
         let alias = if self.at("set") { None } else { self.alias()? };
-        Ok(Stream::new(Source::Stream(Filter { ty, conditions: Vec::new(), alias }), span))
+        Ok(Stream::new(StreamSource::Stream(Filter { ty, conditions: Vec::new(), alias }), span))
     }
 
     /// Parses the assignments after `set`, such as `a = 1, w.b = 2`.
@@ -136,14 +136,23 @@ impl Parser<'_> {
 
     /// Parses the rest of an `on` statement with `insert into` branches. The caller has parsed the
     /// first branch up to its `where`.
-    fn split(&mut self, source: Source, insert: Insert, columns: Vec<Column>) -> Parse<Split> {
+    fn split(
+        &mut self,
+        source: StreamSource,
+        insert: Insert,
+        columns: Vec<Column>,
+    ) -> Parse<Split> {
         let mut branches =
-            vec![Branch { insert, columns, filter: self.after("where", Self::expr)? }];
+            vec![SplitBranch { insert, columns, filter: self.after("where", Self::expr)? }];
         while let Some(insert) = self.after("insert", Self::insert)? {
             self.expect("select")?;
             let columns = self.columns()?;
             self.refuse(&[("from", "contained-event selection")])?;
-            branches.push(Branch { insert, columns, filter: self.after("where", Self::expr)? });
+            branches.push(SplitBranch {
+                insert,
+                columns,
+                filter: self.after("where", Self::expr)?,
+            });
         }
         let output_all = !self.eat_all(&["output", "first"]) && self.eat_all(&["output", "all"]);
         Ok(Split { source, branches, output_all })

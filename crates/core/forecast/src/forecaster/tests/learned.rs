@@ -97,7 +97,7 @@ fn saving_and_restoring_a_model_does_not_change_its_output() {
         train(&mut stopped, attempt * 10..attempt * 10 + 10, if_high);
         let model = stopped.forecaster.models[0].as_mut().unwrap();
         let saved = model.save();
-        *model = Model::new(model.outline().clone(), Method::Learned, true);
+        *model = Model::new(model.outline().clone(), ForecastMethod::Learned, true);
         model.restore(&saved).unwrap();
     }
     assert_eq!(format!("{:?}", whole.log), format!("{:?}", stopped.log));

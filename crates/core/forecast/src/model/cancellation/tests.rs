@@ -5,7 +5,7 @@ use portent_plan::{ForecastHorizon, OutlineStep, RuleOutline, StepSet};
 
 use super::*;
 use crate::model::journal::CAPACITY;
-use crate::model::{Method, Observation, ObservationKind};
+use crate::model::{ForecastMethod, ProgressKind, ProgressReport};
 
 /// The time from an attempt's latest step to its deadline. Also how far ahead the window rule is
 /// forecast.
@@ -22,7 +22,7 @@ struct Harness {
 
 impl Harness {
     fn new(outline: RuleOutline) -> Self {
-        let mut model = Model::new(outline, Method::Learned, true);
+        let mut model = Model::new(outline, ForecastMethod::Learned, true);
         model.enable_journal();
         Self { model, log: Vec::new(), probability: f64::NAN }
     }
@@ -37,13 +37,13 @@ impl Harness {
     /// is still active.
     fn for_window_rule() -> Self {
         let (within, comparisons) = (Period::from_millis(LIMIT_MS), vec!["x < 10".to_owned()]);
-        let horizon = Some(ForecastHorizon { within, comparisons, ways: vec![1] });
+        let horizon = Some(ForecastHorizon { within, comparisons, alternatives: vec![1] });
         Self::new(RuleOutline { horizon, min_probability: Some(0.0), ..RuleOutline::default() })
     }
 
-    fn report(&mut self, time_ms: i64, kind: ObservationKind) {
+    fn report(&mut self, time_ms: i64, kind: ProgressKind) {
         let time = Timestamp::from_millis(time_ms);
-        let progress = Observation { time, values: &[], pending: 0, subject: 7, kind };
+        let progress = ProgressReport { time, values: &[], pending: 0, subject: 7, kind };
         self.model.handle(&progress, &mut |notice| {
             let word = match notice.update {
                 AttemptUpdate::Forecast(estimate) => {
@@ -62,18 +62,18 @@ impl Harness {
     fn advance(&mut self, attempt: u64, time_ms: i64, taken: StepSet) {
         let deadline = Some(Timestamp::from_millis(time_ms + LIMIT_MS));
         let attempt = attempt.into();
-        self.report(time_ms, ObservationKind::Advance { attempt, taken, deadline, event: &[] });
+        self.report(time_ms, ProgressKind::Advance { attempt, taken, deadline, event: &[] });
     }
 
     /// Reports that `attempt` has ended. It fires if `taken` has all three steps.
     fn end(&mut self, attempt: u64, time_ms: i64, taken: StepSet) {
         let fired = taken == 0b111;
-        self.report(time_ms, ObservationKind::End { attempt: attempt.into(), taken, fired });
+        self.report(time_ms, ProgressKind::End { attempt: attempt.into(), taken, fired });
     }
 
     /// Cancels the steps that `attempt` took from `time_ms` on.
     fn cancel(&mut self, attempt: u64, time_ms: i64) {
-        self.report(time_ms, ObservationKind::Cancellation { attempt: attempt.into() });
+        self.report(time_ms, ProgressKind::Cancellation { attempt: attempt.into() });
     }
 
     /// Runs a whole attempt, which opens at `attempt` seconds and ends 10 ms later.
@@ -85,17 +85,17 @@ impl Harness {
 
     /// Sends a reading for which the window rule's condition does not hold.
     fn quiet(&mut self, time_ms: i64) {
-        self.report(time_ms, ObservationKind::Margins { margins: &[-1.0], holds: false });
+        self.report(time_ms, ProgressKind::Margins { margins: &[-1.0], holds: false });
     }
 
     /// Sends a reading for which the window rule's condition holds, and then the resulting match.
     fn fire(&mut self, time_ms: i64) {
-        self.report(time_ms, ObservationKind::Margins { margins: &[1.0], holds: true });
-        self.report(time_ms, ObservationKind::Firing);
+        self.report(time_ms, ProgressKind::Margins { margins: &[1.0], holds: true });
+        self.report(time_ms, ProgressKind::Firing);
     }
 
     fn tick(&mut self, time_ms: i64) {
-        self.model.tick(Timestamp::from_millis(time_ms), &mut |_| {});
+        self.model.fire_timers(Timestamp::from_millis(time_ms), &mut |_| {});
     }
 
     /// The probability that the model gives a new attempt at `time_ms`, which is then cancelled.
@@ -109,7 +109,7 @@ impl Harness {
     /// Replaces the model with one restored from its saved state and journal.
     fn restart(&mut self) {
         let (state, journal) = (self.model.save(), self.model.save_journal());
-        self.model = Model::new(self.model.outline.clone(), Method::Learned, true);
+        self.model = Model::new(self.model.outline.clone(), ForecastMethod::Learned, true);
         self.model.restore(&state).unwrap();
         self.model.restore_journal(&journal).unwrap();
     }
@@ -248,11 +248,11 @@ fn forecasts_of_a_cancelled_firing_count_for_the_next_firing_or_fail() {
     let lead_ms = |test: &Harness| test.model.scorecard().anticipation().map(Period::millis);
     assert_eq!((test.counts(), lead_ms(&test)), ([2, 2, 0, 1, 2], Some(90)));
     test.restart();
-    test.report(90, ObservationKind::FiringCancellation);
+    test.report(90, ProgressKind::FiringCancellation);
     assert_eq!((test.counts(), lead_ms(&test)), ([2, 2, 0, 1, 2], Some(95)));
-    test.report(95, ObservationKind::FiringCancellation);
+    test.report(95, ProgressKind::FiringCancellation);
     assert_eq!((test.counts(), lead_ms(&test)), ([2, 1, 1, 1, 2], None));
-    test.report(120, ObservationKind::FiringCancellation);
+    test.report(120, ProgressKind::FiringCancellation);
     test.tick(1_000);
     assert_eq!(test.counts(), [2, 0, 2, 0, 2]);
     assert_eq!(test.model.scorecard().unfollowed, 0);
@@ -283,7 +283,7 @@ fn a_late_firing_just_before_a_run_of_matches_counts_as_the_same_run() {
     let mut test = Harness::for_window_rule();
     [0, 50].into_iter().for_each(|time_ms| test.quiet(time_ms));
     test.fire(60);
-    test.report(50, ObservationKind::Firing);
+    test.report(50, ProgressKind::Firing);
     assert_eq!(test.counts(), [1, 1, 0, 1, 1]);
     assert_eq!(test.model.scorecard().anticipation(), Some(Period::from_millis(50)));
 }

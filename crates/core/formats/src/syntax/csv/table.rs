@@ -8,7 +8,7 @@ use crate::error::{ErrorKind, Fault, Problem, Recovery};
 use crate::names;
 use crate::schema::layout::Layout;
 use crate::schema::resolver::{ColumnResolver, Purpose};
-use crate::syntax::row::Row;
+use crate::syntax::row::ParsedRow;
 use crate::text::lines::Lines;
 use crate::time::date::looks_like_time;
 
@@ -62,7 +62,7 @@ impl CsvParser {
         lines: &mut Lines<'a>,
         cells: &mut Vec<Cell<'a>>,
         resolver: &mut ColumnResolver,
-    ) -> Result<Row<'_>, Fault> {
+    ) -> Result<ParsedRow<'_>, Fault> {
         let start = *lines;
         let reason = match split_row(lines.rest, self.delimiter, cells) {
             Ok((bytes, line_count)) => {
@@ -80,14 +80,16 @@ impl CsvParser {
                 }
                 if self.fit_to_header(start.rest, cells) {
                     self.previous_row = CsvRowKind::Data;
-                    return Ok(Row::Cells(&mut self.layout));
+                    return Ok(ParsedRow::Cells(&mut self.layout));
                 }
                 let (expected, found) = (self.layout.names.len(), cells.len());
                 format!("expected {expected} values as in the header, but found {found}")
             }
-            Err(BadQuote::OpenAtEnd) if !lines.is_final => return Ok(Row::Unfinished),
+            Err(BadQuote::OpenAtEnd) if !lines.is_final => return Ok(ParsedRow::Unfinished),
             // A later header may use another delimiter, and so fail to split with this one.
-            Err(_) if self.try_switch_header(start, lines, resolver)? => return Ok(Row::Header),
+            Err(_) if self.try_switch_header(start, lines, resolver)? => {
+                return Ok(ParsedRow::Header);
+            }
             Err(BadQuote::OpenAtEnd | BadQuote::OpenTooLong) => "a quote is not closed".to_owned(),
             Err(BadQuote::FollowedByText) => {
                 "a quote is not closed at the end of its value".to_owned()
@@ -126,7 +128,7 @@ impl CsvParser {
         lines: &mut Lines<'a>,
         cells: &[Cell<'_>],
         resolver: &mut ColumnResolver,
-    ) -> Result<Option<Row<'static>>, Fault> {
+    ) -> Result<Option<ParsedRow<'static>>, Fault> {
         let Layout { names, time, has_time, .. } = &self.layout;
         let at_time = time.main + usize::from(self.has_row_names == Some(true));
         let time_text =
@@ -138,11 +140,11 @@ impl CsvParser {
             return Ok(None);
         }
         if cells.iter().all(Cell::is_blank) || other_rows::is_decoration(cells) {
-            return Ok(Some(Row::Skipped));
+            return Ok(Some(ParsedRow::Skipped));
         }
         if other_rows::is_header_again(cells, names) {
             self.previous_row = CsvRowKind::Header;
-            return Ok(Some(Row::Header));
+            return Ok(Some(ParsedRow::Header));
         }
         // In a device's message, rows may lack a time. So a row without one may be data, unless
         // earlier rows had one.
@@ -161,22 +163,22 @@ impl CsvParser {
                 self.layout.learn_units(cells);
             }
             self.previous_row = CsvRowKind::Units;
-            return Ok(Some(Row::Units));
+            return Ok(Some(ParsedRow::Units));
         }
         if !has_time && has_only_words && other_rows::shares_names(cells, names) {
             let names = cells.iter().map(|cell| cell.text.to_string()).collect();
             self.layout = resolver.header_layout(names).map_err(Fault::bad_line)?;
             self.previous_row = CsvRowKind::Header;
-            return Ok(Some(Row::Header));
+            return Ok(Some(ParsedRow::Header));
         }
         if *has_time && self.try_switch_header(start, lines, resolver)? {
-            return Ok(Some(Row::Header));
+            return Ok(Some(ParsedRow::Header));
         }
         let is_title = other_rows::is_title_again(cells, &self.titles, self.layout.names.len());
         let is_total =
             self.previous_row == CsvRowKind::Data && other_rows::is_total(cells, at_time);
         let is_skippable = is_title || is_total || other_rows::is_remark(cells);
-        Ok((is_skippable && !could_be_data).then_some(Row::Skipped))
+        Ok((is_skippable && !could_be_data).then_some(ParsedRow::Skipped))
     }
 
     /// Switches to a new header if the row at `start` is one. Returns true if it did.

@@ -47,21 +47,21 @@ const NEXT_LIST: u8 = 0x19;
 const LONG_LIST: u8 = 0xfc;
 
 /// Where a Parquet file's bytes are.
-pub(crate) enum Storage {
+pub(crate) enum ParquetBytes {
     File(File),
     Memory(Bytes),
 }
 
 /// A file whose footer has been read.
 pub(crate) struct ParquetFile {
-    storage: Arc<Storage>,
+    storage: Arc<ParquetBytes>,
     metadata: ParquetMetaData,
     pub(super) columns: Vec<Column>,
     /// An estimate of how many of the file's bytes have been read.
     progress: Arc<AtomicU64>,
 }
 
-impl Storage {
+impl ParquetBytes {
     fn len(&self) -> u64 {
         match self {
             Self::File(file) => Length::len(file),
@@ -81,7 +81,7 @@ impl Storage {
 }
 
 impl ParquetFile {
-    pub(crate) fn open(storage: Storage, progress: Arc<AtomicU64>) -> Result<Self, ReadError> {
+    pub(crate) fn open(storage: ParquetBytes, progress: Arc<AtomicU64>) -> Result<Self, ReadError> {
         let end = storage.len().saturating_sub(8);
         let [a, b, c, d, b'P', b'A', b'R', b'1'] = catch_panics(|| storage.bytes(end, 8))?[..]
         else {
@@ -201,14 +201,14 @@ impl PageSizes {
 
 /// Gives the `parquet` crate the bytes of one column chunk, and checks each page header on the way.
 struct ChunkBytes {
-    storage: Arc<Storage>,
+    storage: Arc<ParquetBytes>,
     sizes: Arc<PageSizes>,
 }
 
 /// Reads a page header, and checks its sizes. The `parquet` crate also creates readers that it
 /// never uses, so the check waits for the first read.
 struct HeaderBytes {
-    storage: Arc<Storage>,
+    storage: Arc<ParquetBytes>,
     /// The sizes to check the header against. `None` once it has been checked.
     unchecked: Option<Arc<PageSizes>>,
     /// The file position of the next byte to buffer.

@@ -110,9 +110,9 @@ impl ParquetRows {
             uses[at] = if needs_text { ColumnUse::AsText } else { ColumnUse::Values };
         }
         if instants.contains(&layout.time.main) && uses[layout.time.main] == ColumnUse::Values {
-            layout.time.notation.count = CountUnit::Typed;
+            layout.time.notation.count_unit = CountUnit::Typed;
         } else if let Some(unit) = file.duration_unit(layout.time.main) {
-            layout.time.notation.count = CountUnit::Named(unit);
+            layout.time.notation.count_unit = CountUnit::Named(unit);
         }
         Ok(Self { file: file.into(), uses, producer: None, frame: Frame::default(), layout })
     }
@@ -121,7 +121,7 @@ impl ParquetRows {
     /// time.
     pub(crate) fn read_instants_as_text(&mut self) {
         self.uses.fill(ColumnUse::AsText);
-        self.layout.time.notation.count = CountUnit::Unstated;
+        self.layout.time.notation.count_unit = CountUnit::Unstated;
     }
 
     /// Loads the next frame. Returns false, and leaves the frame empty, at the end. The first

@@ -11,8 +11,8 @@ use super::*;
 
 const DAY_MS: i64 = 24 * 3_600_000;
 
-fn failure(kind: FailureKind) -> Failure {
-    Failure { kind, reason: String::new(), retry_after: None }
+fn failure(kind: FailureKind) -> RequestFailure {
+    RequestFailure { kind, reason: String::new(), retry_after: None }
 }
 
 /// A level 0 update with a unique alarm id, which is not part of a flood.
@@ -31,14 +31,17 @@ fn due(queue: &mut RetryQueue, now_ms: i64) -> Vec<u64> {
     taken.iter().flatten().map(|update| update.position.0).collect()
 }
 
-fn queue_with(limits: Limits, updates: impl IntoIterator<Item = Arc<QueuedUpdate>>) -> RetryQueue {
+fn queue_with(
+    limits: DeliveryLimits,
+    updates: impl IntoIterator<Item = Arc<QueuedUpdate>>,
+) -> RetryQueue {
     let mut queue = RetryQueue::restore(&Delivery::default(), &limits);
     updates.into_iter().for_each(|update| queue.push(update, 100));
     queue
 }
 
 fn queue_of(count: usize) -> RetryQueue {
-    queue_with(Limits::default(), (0..count as u64).map(plain_update))
+    queue_with(DeliveryLimits::default(), (0..count as u64).map(plain_update))
 }
 
 /// Simulates delivery for a period, at one request a millisecond at most. Returns the sequence and
@@ -87,7 +90,7 @@ fn an_update_is_retried_for_the_whole_give_up_period_even_if_the_queue_is_full()
 fn a_rate_limited_destination_gets_every_update_and_the_highest_levels_first() {
     let storm =
         (0..10_000).map(|at| update_of(at, &at.to_string(), if at < 9_900 { 2 } else { 6 }, ""));
-    let (mut queue, mut taken) = (queue_with(Limits::default(), storm), BTreeMap::new());
+    let (mut queue, mut taken) = (queue_with(DeliveryLimits::default(), storm), BTreeMap::new());
     let (accepted, requests) = deliver(&mut queue, 100..70_000, |_, now_ms| {
         *taken.entry(now_ms / 1_000).and_modify(|count| *count += 1).or_insert(1) <= 200
     });
@@ -98,7 +101,7 @@ fn a_rate_limited_destination_gets_every_update_and_the_highest_levels_first() {
 #[test]
 fn updates_that_are_always_rejected_do_not_starve_those_of_a_lower_level() {
     let poison = (0..10_000).map(|at| update_of(at, &at.to_string(), 6, ""));
-    let mut queue = queue_with(Limits::default(), poison);
+    let mut queue = queue_with(DeliveryLimits::default(), poison);
     deliver(&mut queue, 100..100_000, |_, _| false);
     queue.push(plain_update(10_000), 100_000);
     let (accepted, _) = deliver(&mut queue, 100_000..101_000, |update, _| update.level == 0);
@@ -109,7 +112,8 @@ fn updates_that_are_always_rejected_do_not_starve_those_of_a_lower_level() {
 fn an_escalation_raises_the_priority_of_the_same_alarms_earlier_updates() {
     let updates = [(1, "a", 4), (2, "b", 1), (3, "c", 5), (4, "b", 6), (5, "b", 1)];
     let updates = updates.map(|(at, id, level)| update_of(at, id, level, ""));
-    let (accepted, _) = deliver(&mut queue_with(Limits::default(), updates), 100..200, |_, _| true);
+    let (accepted, _) =
+        deliver(&mut queue_with(DeliveryLimits::default(), updates), 100..200, |_, _| true);
     assert_eq!(Vec::from_iter(accepted.iter().map(|(at, _)| *at)), [2, 4, 3, 1, 5]);
 }
 
@@ -117,7 +121,7 @@ fn an_escalation_raises_the_priority_of_the_same_alarms_earlier_updates() {
 fn an_update_that_failed_in_an_outage_is_due_as_soon_as_another_is_accepted() {
     let updates =
         [(1, 6), (2, 1), (3, 1)].map(|(at, level)| update_of(at, &at.to_string(), level, ""));
-    let mut queue = queue_with(Limits::default(), updates.clone());
+    let mut queue = queue_with(DeliveryLimits::default(), updates.clone());
     assert_eq!(due(&mut queue, 100), [1]);
     queue.fail(&updates[0], &failure(FailureKind::Unavailable), 100);
     assert_eq!(due(&mut queue, 101), [2]);
@@ -128,10 +132,10 @@ fn an_update_that_failed_in_an_outage_is_due_as_soon_as_another_is_accepted() {
 #[test]
 fn an_alarms_next_update_waits_until_the_acceptance_of_the_previous_one_is_saved() {
     let updates = [(1, "a"), (2, "a"), (3, "b")].map(|(at, id)| update_of(at, id, 0, ""));
-    let mut queue = queue_with(Limits::default(), updates.clone());
+    let mut queue = queue_with(DeliveryLimits::default(), updates.clone());
     assert_eq!([(); 3].map(|()| due(&mut queue, 100)), [vec![1], vec![3], vec![]]);
 
-    let mut successor = RetryQueue::restore(&queue.save(), &Limits::default());
+    let mut successor = RetryQueue::restore(&queue.save(), &DeliveryLimits::default());
     assert!(updates[..2].iter().all(|update| successor.attach(update)));
     assert_eq!([due(&mut successor, 100), due(&mut successor, 100)], [vec![1], vec![]]);
 
@@ -144,7 +148,8 @@ fn an_alarms_next_update_waits_until_the_acceptance_of_the_previous_one_is_saved
 
 #[test]
 fn updates_of_one_flood_become_due_together() {
-    let limits = Limits { group_floods: Some(Duration::from_secs(1)), ..Limits::default() };
+    let limits =
+        DeliveryLimits { group_floods: Some(Duration::from_secs(1)), ..DeliveryLimits::default() };
     let updates = [(1, "f"), (2, "g"), (3, ""), (4, "f")];
     let mut queue =
         queue_with(limits, updates.map(|(at, it)| update_of(at, &at.to_string(), 0, it)));
@@ -154,7 +159,8 @@ fn updates_of_one_flood_become_due_together() {
 
 #[test]
 fn a_flood_is_sent_without_waiting_for_its_interval_once_the_queue_is_half_full() {
-    let limits = Limits { group_floods: Some(Duration::from_secs(60)), ..Limits::default() };
+    let limits =
+        DeliveryLimits { group_floods: Some(Duration::from_secs(60)), ..DeliveryLimits::default() };
     let flood = (0..MAX_UPDATES as u64).map(|at| update_of(at, &at.to_string(), 0, "f"));
     let mut queue = queue_with(limits, flood);
     let requests = std::iter::from_fn(|| queue.take_due(Order::HighestLevel, 100));
@@ -170,7 +176,7 @@ fn retry_times_are_restored_from_both_the_old_and_the_new_saved_format() {
     queue.accept(&plain_update(1));
 
     for saved in [queue.save(), Delivery { unfinished: None, ..queue.save() }] {
-        let mut queue = RetryQueue::restore(&saved, &Limits::default());
+        let mut queue = RetryQueue::restore(&saved, &DeliveryLimits::default());
         assert_eq!([1, 2].map(|sequence| queue.attach(&plain_update(sequence))), [false, true]);
         queue.drop_missing(2);
         assert_eq!((queue.len(), queue.next_due_ms()), (1, Some(90_000)));

@@ -14,7 +14,7 @@ use rumqttc::{NetworkOptions, TlsConfiguration, Transport};
 use url::Url;
 
 use super::args::MqttArgs;
-use super::client::{Client, Events, MESSAGES_IN_FLIGHT, QUEUE_LENGTH};
+use super::client::{EventLoop, MESSAGES_IN_FLIGHT, MqttClient, QUEUE_LENGTH};
 
 /// How long, in seconds, the broker keeps a disconnected persistent session.
 const SESSION_EXPIRY_S: u32 = 7 * 24 * 3_600;
@@ -37,9 +37,9 @@ pub(super) struct Broker {
 }
 
 /// A connection that the broker has accepted.
-pub(super) struct Connection {
-    pub(super) client: Client,
-    pub(super) events: Events,
+pub(super) struct BrokerConnection {
+    pub(super) client: MqttClient,
+    pub(super) events: EventLoop,
     /// Whether the broker resumed an existing session, instead of starting a new one.
     pub(super) is_resumed: bool,
 }
@@ -77,7 +77,7 @@ impl Broker {
 
     /// Connects with MQTT 5, or with 3.1.1 if the broker refuses that. A persistent session
     /// outlives the connection.
-    pub(super) async fn connect(&self, id: &str, is_persistent: bool) -> Result<Connection> {
+    pub(super) async fn connect(&self, id: &str, is_persistent: bool) -> Result<BrokerConnection> {
         let error = match self.connect_v5(id, is_persistent).await {
             Ok(connection) => {
                 self.needs_v5.store(true, Ordering::Relaxed);
@@ -103,7 +103,7 @@ impl Broker {
         &self,
         id: &str,
         is_persistent: bool,
-    ) -> Result<Connection, ConnectionError> {
+    ) -> Result<BrokerConnection, ConnectionError> {
         let mut options = v5::MqttOptions::new(id, &self.host, self.port);
         options
             .set_transport(self.transport.clone())
@@ -122,10 +122,14 @@ impl Broker {
             events.poll().await?,
             v5::Event::Incoming(v5::Incoming::ConnAck(answer)) if answer.session_present
         );
-        Ok(Connection { client: Client::V5(client), events: Events::V5(events.into()), is_resumed })
+        Ok(BrokerConnection {
+            client: MqttClient::V5(client),
+            events: EventLoop::V5(events.into()),
+            is_resumed,
+        })
     }
 
-    async fn connect_v3(&self, id: &str, is_persistent: bool) -> Result<Connection> {
+    async fn connect_v3(&self, id: &str, is_persistent: bool) -> Result<BrokerConnection> {
         let mut options = rumqttc::MqttOptions::new(id, &self.host, self.port);
         options
             .set_transport(self.transport.clone())
@@ -142,7 +146,11 @@ impl Broker {
             events.poll().await?,
             rumqttc::Event::Incoming(rumqttc::Incoming::ConnAck(answer)) if answer.session_present
         );
-        Ok(Connection { client: Client::V3(client), events: Events::V3(events.into()), is_resumed })
+        Ok(BrokerConnection {
+            client: MqttClient::V3(client),
+            events: EventLoop::V3(events.into()),
+            is_resumed,
+        })
     }
 }
 

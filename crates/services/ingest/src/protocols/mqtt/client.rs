@@ -14,25 +14,25 @@ pub(super) const MESSAGES_IN_FLIGHT: u16 = 4_096;
 pub(super) const QUEUE_LENGTH: usize = 2 * MESSAGES_IN_FLIGHT as usize;
 
 /// The sending half of a connection. It queues packets, which the [`EventLoop`] then sends.
-pub(super) enum Client {
+pub(super) enum MqttClient {
     V5(v5::AsyncClient),
     V3(v3::AsyncClient),
 }
 
 /// The client's event loop, which sends and receives packets only while it is being polled.
-pub(super) enum Events {
+pub(super) enum EventLoop {
     V5(Box<v5::EventLoop>),
     V3(Box<v3::EventLoop>),
 }
 
 /// The packets from the broker that ingest acts on.
-pub(super) enum Event {
+pub(super) enum BrokerPacket {
     Message(Box<Publish>),
     /// The broker's answer to a subscribe or an unsubscribe.
     Answer(anyhow::Result<()>),
 }
 
-impl Client {
+impl MqttClient {
     /// Subscribes with QoS 1. With `keeps_retain_flag` and MQTT 5, a new message that is published
     /// as retained keeps that flag.
     pub(super) async fn subscribe(
@@ -86,8 +86,8 @@ impl Client {
     }
 }
 
-impl Events {
-    pub(super) async fn next(&mut self) -> anyhow::Result<Event> {
+impl EventLoop {
+    pub(super) async fn next(&mut self) -> anyhow::Result<BrokerPacket> {
         loop {
             let event = match self {
                 Self::V5(events) => from_v5(events.poll().await?),
@@ -101,33 +101,33 @@ impl Events {
 }
 
 /// Converts an MQTT 5 event. `None` for one that ingest ignores.
-fn from_v5(event: v5::Event) -> Option<Event> {
+fn from_v5(event: v5::Event) -> Option<BrokerPacket> {
     let v5::Event::Incoming(packet) = event else { return None };
     match packet {
-        v5::Incoming::Publish(message) => Some(Event::Message(message.into())),
+        v5::Incoming::Publish(message) => Some(BrokerPacket::Message(message.into())),
         v5::Incoming::SubAck(answer) => {
             let granted = SubscribeReasonCode::Success(QoS::AtLeastOnce);
-            Some(Event::Answer(check_granted(&answer.return_codes, granted)))
+            Some(BrokerPacket::Answer(check_granted(&answer.return_codes, granted)))
         }
-        v5::Incoming::UnsubAck(_) => Some(Event::Answer(Ok(()))),
+        v5::Incoming::UnsubAck(_) => Some(BrokerPacket::Answer(Ok(()))),
         _ => None,
     }
 }
 
 /// Converts an MQTT 3.1.1 event. `None` for one that ingest ignores.
-fn from_v3(event: v3::Event) -> Option<Event> {
+fn from_v3(event: v3::Event) -> Option<BrokerPacket> {
     let v3::Event::Incoming(packet) = event else { return None };
     match packet {
         v3::Incoming::Publish(v3::Publish { dup, qos, retain, topic, pkid, payload }) => {
             let (qos, topic) = (v5::mqttbytes::qos(qos as u8)?, topic.into());
             let message = Publish { dup, qos, retain, topic, pkid, payload, properties: None };
-            Some(Event::Message(message.into()))
+            Some(BrokerPacket::Message(message.into()))
         }
         v3::Incoming::SubAck(answer) => {
             let granted = v3::SubscribeReasonCode::Success(v3::QoS::AtLeastOnce);
-            Some(Event::Answer(check_granted(&answer.return_codes, granted)))
+            Some(BrokerPacket::Answer(check_granted(&answer.return_codes, granted)))
         }
-        v3::Incoming::UnsubAck(_) => Some(Event::Answer(Ok(()))),
+        v3::Incoming::UnsubAck(_) => Some(BrokerPacket::Answer(Ok(()))),
         _ => None,
     }
 }

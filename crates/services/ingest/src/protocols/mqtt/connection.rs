@@ -10,12 +10,12 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::PROTOCOL;
-use super::broker::Connection;
-use super::client::{Client, Event, Events, QUEUE_LENGTH};
+use super::broker::BrokerConnection;
+use super::client::{BrokerPacket, EventLoop, MqttClient, QUEUE_LENGTH};
 use super::session::Session;
 use crate::batch::IngestBatch;
 use crate::context::MAX_MESSAGE_BYTES;
-use crate::decode::{Decoder, DeviceMessage};
+use crate::decode::{DeviceMessage, MessageDecoder};
 use crate::metrics::{self, OpenConnection};
 use crate::queue::{Receipt, SubscriptionGuard};
 
@@ -29,8 +29,12 @@ type Queued = (Receipt, Vec<Publish>);
 
 /// Runs a connection until it fails, or until this replica gives up the session's lease. `stale`
 /// lists the topic filters of an earlier configuration, to unsubscribe from.
-pub(super) async fn run(session: &Session, connection: Connection, stale: &[String]) -> Result<()> {
-    let Connection { client, events, .. } = connection;
+pub(super) async fn run(
+    session: &Session,
+    connection: BrokerConnection,
+    stale: &[String],
+) -> Result<()> {
+    let BrokerConnection { client, events, .. } = connection;
     let _connected = OpenConnection::new(PROTOCOL);
     let (messages, inbox) = mpsc::channel(QUEUE_LENGTH);
     let (answer_sender, answers) = mpsc::channel(1);
@@ -57,14 +61,14 @@ pub(super) async fn run(session: &Session, connection: Connection, stale: &[Stri
 /// Polls the event loop until it fails, and passes on its messages and answers. Once `messages` is
 /// closed, further messages go unacknowledged, and so the broker keeps them.
 async fn poll_events(
-    mut events: Events,
+    mut events: EventLoop,
     messages: mpsc::Sender<Publish>,
     answer_sender: mpsc::Sender<Result<()>>,
 ) -> anyhow::Error {
     loop {
         match events.next().await {
-            Ok(Event::Message(message)) => _ = messages.send(*message).await,
-            Ok(Event::Answer(answer)) => _ = answer_sender.try_send(answer),
+            Ok(BrokerPacket::Message(message)) => _ = messages.send(*message).await,
+            Ok(BrokerPacket::Answer(answer)) => _ = answer_sender.try_send(answer),
             Err(error) => return error,
         }
     }
@@ -73,7 +77,7 @@ async fn poll_events(
 /// Manages the subscriptions of one connection.
 struct Subscriber<'a> {
     session: &'a Session,
-    client: &'a Client,
+    client: &'a MqttClient,
     /// The broker's answers to subscribe and unsubscribe requests.
     answers: mpsc::Receiver<Result<()>>,
     /// `Some` while the session is subscribed.
@@ -91,7 +95,7 @@ impl Subscriber<'_> {
         self.set_subscribed(session.should_subscribe(is_leaving)).await?;
         self.unsubscribe(stale).await?;
         while !is_leaving {
-            session.report(None);
+            session.report_broker_health(None);
             is_leaving = tokio::select! {
                 () = session.lease.stop_requested() => true,
                 _ = held.changed() => false,
@@ -145,7 +149,7 @@ async fn queue_messages(
     leaving: &CancellationToken,
 ) -> Result<()> {
     let context = &session.mqtt.context;
-    let mut decoder = Decoder::new(context);
+    let mut decoder = MessageDecoder::new(context);
     loop {
         let mut messages = Vec::new();
         tokio::select! {
@@ -166,7 +170,7 @@ async fn queue_messages(
 
 /// Decodes a message into the batch, unless it has the retain flag. Moves the topic, payload and
 /// properties out of `message`, leaving only what is needed to acknowledge it.
-fn read(decoder: &mut Decoder, message: &mut Publish, batch: &mut IngestBatch) {
+fn read(decoder: &mut MessageDecoder, message: &mut Publish, batch: &mut IngestBatch) {
     let topic = std::mem::take(&mut message.topic);
     let payload = std::mem::take(&mut message.payload);
     let topic = String::from_utf8_lossy(&topic);
@@ -189,7 +193,7 @@ fn read(decoder: &mut Decoder, message: &mut Publish, batch: &mut IngestBatch) {
 }
 
 /// Acknowledges messages once they are stored, in the order that they came, as MQTT requires.
-async fn acknowledge(client: &Client, mut queued: mpsc::Receiver<Queued>) -> Result<()> {
+async fn acknowledge(client: &MqttClient, mut queued: mpsc::Receiver<Queued>) -> Result<()> {
     while let Some((receipt, messages)) = queued.recv().await {
         receipt.stored().await?;
         for message in &messages {

@@ -26,8 +26,8 @@ use portent_runtime::health::{Health, HealthCondition, Indicator};
 use tokio::sync::watch;
 
 use self::args::MqttArgs;
-use self::broker::{Broker, Connection};
-use self::client::Event;
+use self::broker::{Broker, BrokerConnection};
+use self::client::BrokerPacket;
 use self::session::Session;
 use crate::context::IngestContext;
 use crate::topic_filters::MQTT;
@@ -78,11 +78,11 @@ impl MqttArgs {
         health.check()?;
         let check = async {
             let id = format!("portent-doctor-{}", portent_runtime::now_ms());
-            let Connection { client, mut events, .. } = broker.connect(&id, false).await?;
+            let BrokerConnection { client, mut events, .. } = broker.connect(&id, false).await?;
             for filter in &filters {
                 client.subscribe(filter, false).await?;
                 let answer = loop {
-                    if let Event::Answer(answer) = events.next().await? {
+                    if let BrokerPacket::Answer(answer) = events.next().await? {
                         break answer;
                     }
                 };

@@ -31,7 +31,7 @@ impl Session {
         let (mut entry, mut known) = self.known_subscriptions().await?;
         let wanted = BTreeSet::from_iter(self.subscriptions());
         if known.is_empty() && wanted.is_empty() {
-            self.report(None);
+            self.report_broker_health(None);
             self.lease.stop_requested().await;
             return Ok(());
         }
@@ -60,7 +60,7 @@ impl Session {
                 }
             };
             let Err(error) = ending else { return Ok(()) };
-            self.report(Some(error.to_string()));
+            self.report_broker_health(Some(error.to_string()));
             tokio::time::sleep(RECONNECT_PAUSE).await;
         }
     }
@@ -99,7 +99,7 @@ impl Session {
 
     /// Raises the health condition that the broker cannot be read, or with `None` clears it. Either
     /// way, marks MQTT as ready. Does nothing unless this is the replica's lowest-numbered session.
-    pub(super) fn report(&self, error: Option<String>) {
+    pub(super) fn report_broker_health(&self, error: Option<String>) {
         if !self.is_lowest() {
             return;
         }
@@ -145,7 +145,7 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
-        self.report(None);
+        self.report_broker_health(None);
         self.mqtt.held.send_modify(|held| _ = held.remove(&self.number));
     }
 }

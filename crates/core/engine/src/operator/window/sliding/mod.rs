@@ -184,7 +184,7 @@ impl SlidingAggregate {
             self.recompute(state, inexact);
         }
         if let Some(precheck) = &self.precheck
-            && !out.is_observed
+            && !out.inspects_every_row
             && !precheck.may_hold(&state.accumulators)
             && !out.gives_verdicts(cx)
         {
@@ -364,7 +364,7 @@ impl SlidingAggregate {
 }
 
 impl HeldRows for (&SlidingAggregate, &SlidingState) {
-    fn latest(&self, cause: RowCause, _: &Env) -> (Vec<HeldRow<'_>>, usize) {
+    fn latest_and_total(&self, cause: RowCause, _: &Env) -> (Vec<HeldRow<'_>>, usize) {
         let (operator, state) = *self;
         let newest_first = (0..state.ring.len()).rev().take(MAX_ROWS_SEARCHED);
         let passed = newest_first.filter(|position| state.ring.row(*position)[MARKS] != 0);
