@@ -22,11 +22,11 @@ use tokio::sync::watch;
 use crate::queue::{Claim, JobQueue};
 use crate::search::JobProgress;
 
-/// How often a worker rewrites its job's record, to show that it is alive.
+/// How often a worker rewrites its job's entry, to show that it is alive.
 const KEEPALIVE_INTERVAL: Duration = Duration::from_millis(500);
 
 /// How long shutdown waits to put a job back in the queue. If that fails, another worker takes the
-/// job over once its record stops changing.
+/// job over once its entry stops changing.
 const REQUEUE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Runs the service until shutdown.
@@ -59,7 +59,7 @@ pub async fn serve(platform: Platform) -> anyhow::Result<()> {
     }
 }
 
-/// Runs a job, and rewrites its record with its progress every [`KEEPALIVE_INTERVAL`]. Dropping the
+/// Runs a job, and rewrites its entry with its progress every [`KEEPALIVE_INTERVAL`]. Dropping the
 /// future stops the search.
 async fn run_with_keepalive(platform: &Platform, claim: &mut Claim) -> Result<(), BusError> {
     let (reporter, job_progress) = watch::channel(JobProgress::default());

@@ -1,7 +1,7 @@
 //! The queue of tuning jobs.
 //!
-//! Each job is one record in NATS. A worker (an optimizer replica) claims a job by compare-and-set,
-//! and keeps rewriting the record to show that it is alive. A record that stops changing has lost
+//! Each job is one entry in NATS. A worker (an optimizer replica) claims a job by compare-and-set,
+//! and keeps rewriting the entry to show that it is alive. A entry that stops changing has lost
 //! its worker. If a worker's write conflicts, the job has been taken over or cancelled.
 
 use std::collections::BTreeMap;
@@ -14,9 +14,9 @@ use portent_runtime::{Platform, Reader};
 use prost::Message;
 use tokio::time::{Instant, timeout};
 
-/// A running job whose record has not changed for this long has lost its worker.
+/// A running job whose entry has not changed for this long has lost its worker.
 const KEEPALIVE_TIMEOUT: Duration = Duration::from_secs(5);
-/// How long to wait for a record to change before looking for abandoned jobs.
+/// How long to wait for a entry to change before looking for abandoned jobs.
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 /// A job fails once this many workers have died running it, since it may be what kills them.
@@ -24,16 +24,16 @@ const MAX_LOST_WORKERS: u32 = 3;
 
 pub(crate) struct JobQueue {
     platform: Platform,
-    /// A reader that yields each new version of any job's record.
+    /// A reader that yields each new version of any job's entry.
     changes: Reader,
-    /// Each job that has not ended, by number, with the time when its record last changed.
+    /// Each job that has not ended, by number, with the time when its entry last changed.
     open_jobs: BTreeMap<u64, (Job, Instant)>,
 }
 
-/// A job that this worker has taken, with the handle for rewriting its record.
+/// A job that this worker has taken, with the handle for rewriting its entry.
 pub(crate) struct Claim {
     pub(crate) job: Job,
-    record: KvEntry,
+    entry: KvEntry,
 }
 
 impl JobQueue {
@@ -59,7 +59,7 @@ impl JobQueue {
                 job.state() == JobState::Queued || changed.elapsed() > KEEPALIVE_TIMEOUT
             };
             let Some((seen, _)) = self.open_jobs.values().find(is_free).cloned() else { continue };
-            // Stop tracking the job. If the claim fails, that is because the record has changed,
+            // Stop tracking the job. If the claim fails, that is because the entry has changed,
             // and the job is tracked again when that change is read.
             self.open_jobs.remove(&seen.number);
             match self.try_claim(seen).await {
@@ -70,7 +70,7 @@ impl JobQueue {
         }
     }
 
-    /// Tracks a new version of a job's record, or stops tracking the job if it has ended.
+    /// Tracks a new version of a job's entry, or stops tracking the job if it has ended.
     fn update(&mut self, job: Job) {
         if job.is_open() {
             self.open_jobs.insert(job.number, (job, Instant::now()));
@@ -79,18 +79,17 @@ impl JobQueue {
         }
     }
 
-    /// Claims a job whose record was last read as `seen`. Returns `None` if the record has changed
+    /// Claims a job whose entry was last read as `seen`. Returns `None` if the entry has changed
     /// since, or if the job has lost too many workers, in which case it is marked as failed.
     async fn try_claim(&mut self, seen: Job) -> Result<Option<Claim>, BusError> {
-        let mut record = KvEntry::new(self.platform.bus().clone(), job_subject(seen.number));
-        if record.read().await?.and_then(|stored| Job::decode(stored).ok()).as_ref() != Some(&seen)
-        {
+        let mut entry = KvEntry::new(self.platform.bus().clone(), job_subject(seen.number));
+        if entry.read().await?.and_then(|stored| Job::decode(stored).ok()).as_ref() != Some(&seen) {
             return Ok(None);
         }
         let deaths = seen.lost_workers + u32::from(seen.state() == JobState::Running);
         let worker = self.platform.replica().to_owned();
         let job = Job { worker, lost_workers: deaths, evaluations_done: 0, ..seen };
-        let mut claim = Claim { job, record };
+        let mut claim = Claim { job, entry };
         if deaths >= MAX_LOST_WORKERS {
             claim.job.error =
                 format!("{deaths} workers died running it; they may need more memory");
@@ -101,10 +100,10 @@ impl JobQueue {
 }
 
 impl Claim {
-    /// Writes the job's record. Fails with a conflict if the job is no longer this worker's.
+    /// Writes the job's entry. Fails with a conflict if the job is no longer this worker's.
     pub(crate) async fn store(&mut self, state: JobState) -> Result<(), BusError> {
         self.job.set_state(state);
         self.job.heartbeat += 1;
-        self.record.write(self.job.encode_to_vec().into()).await
+        self.entry.write(self.job.encode_to_vec().into()).await
     }
 }

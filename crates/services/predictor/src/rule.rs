@@ -216,9 +216,9 @@ impl RulePredictor {
             AttemptState::FiringCancelled => ProgressKind::FiringCancellation,
             AttemptState::Unspecified => return,
         };
-        let observation = ProgressReport { time, values: &values, pending, subject, kind };
+        let report = ProgressReport { time, values: &values, pending, subject, kind };
         let mut withdrawn = Vec::new();
-        self.model.handle(&observation, &mut |notice| {
+        self.model.handle(&report, &mut |notice| {
             let input = CascadeInput::of_notice(0, notice, false).filter(|_| rule.feeds);
             if let AttemptUpdate::Withdrawal(_) = notice.update {
                 withdrawn.push(notice.attempt);
@@ -237,7 +237,7 @@ impl RulePredictor {
         for gone in withdrawn.into_iter().filter(|attempt| !self.model.is_open(*attempt)) {
             self.published.entities.remove(&gone.into());
         }
-        feed(CascadeInput::of_progress(0, &observation));
+        feed(CascadeInput::of_progress(0, &report));
     }
 
     /// Imports each model in `waiting` that is for this rule, at its current version or an earlier

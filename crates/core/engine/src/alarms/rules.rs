@@ -84,14 +84,12 @@ impl AlarmRules {
                 conditions.handle_match(rule, signal, row.time, || detail(row), emit)
             }
             Output::Verdict(verdict) if self.is_arrival(verdict) => {
-                if let Some((rule, observation)) = self.new_group(Some(conditions), verdict) {
-                    conditions.note_group(rule, &observation, verdict.row.time);
+                if let Some((rule, scoped)) = self.new_group(Some(conditions), verdict) {
+                    conditions.note_group(rule, &scoped, verdict.row.time);
                 }
             }
-            Output::Verdict(verdict)
-                if let Some((rule, observation)) = self.observation(verdict) =>
-            {
-                conditions.handle_verdict(rule, &observation, verdict.row.time, emit)
+            Output::Verdict(verdict) if let Some((rule, scoped)) = self.scoped_verdict(verdict) => {
+                conditions.handle_verdict(rule, &scoped, verdict.row.time, emit)
             }
             Output::Loss(loss) if let Some((rule, scope)) = self.alarms_to_close(loss) => {
                 conditions.handle_eviction(rule, &scope, loss.row.time, emit)
@@ -118,13 +116,13 @@ impl AlarmRules {
             Output::Verdict(verdict) => {
                 let entity = entity(verdict.row);
                 if self.is_arrival(verdict) {
-                    if let Some((rule, observation)) = self.new_group(fleet.get(&entity), verdict) {
-                        fleet.note_group((&entity, rule), &observation, verdict.row.time);
+                    if let Some((rule, scoped)) = self.new_group(fleet.get(&entity), verdict) {
+                        fleet.note_group((&entity, rule), &scoped, verdict.row.time);
                     }
                 } else if !fleet.is_idle(&entity)
-                    && let Some((rule, observation)) = self.observation(verdict)
+                    && let Some((rule, scoped)) = self.scoped_verdict(verdict)
                 {
-                    fleet.handle_verdict((&entity, rule), &observation, verdict.row.time, emit);
+                    fleet.handle_verdict((&entity, rule), &scoped, verdict.row.time, emit);
                 }
             }
             Output::Loss(loss) if let Some((rule, scope)) = self.alarms_to_close(loss) => {
@@ -181,7 +179,7 @@ impl AlarmRules {
         fleet.edit_all(emit, |it, emit| self.apply_edit(it, time, &has_restarted, emit));
     }
 
-    /// For a loss of state that closes alarms: the rule's name, and an [`Observation`] that selects
+    /// For a loss of state that closes alarms: the rule's name, and a [`ScopedVerdict`] that selects
     /// the alarms to close. `None` if the loss closes no alarm.
     pub fn alarms_to_close(&self, loss: Loss) -> Option<(&str, ScopedVerdict)> {
         let Loss { row, known, closes_alarms, .. } = loss;
@@ -225,7 +223,7 @@ impl AlarmRules {
         alarm.criteria[criterion].evaluated_on == EvaluatedOn::Arrival
     }
 
-    /// For a verdict that announces a group's first event: the rule's name, and an [`Observation`]
+    /// For a verdict that announces a group's first event: the rule's name, and a [`ScopedVerdict`]
     /// that identifies the group. `None` if `conditions` already know the group.
     fn new_group<T>(
         &self,
@@ -234,11 +232,11 @@ impl AlarmRules {
     ) -> Option<(&str, ScopedVerdict)> {
         let (name, _) = self.rules[verdict.row.rule].as_ref()?;
         let is_new = !conditions.is_some_and(|it| it.knows_group(name, verdict.series));
-        is_new.then(|| self.observation(verdict)).flatten()
+        is_new.then(|| self.scoped_verdict(verdict)).flatten()
     }
 
-    /// Converts a verdict to its rule's name and an [`Observation`]. `None` if there is no alarm.
-    fn observation(&self, verdict: ConditionVerdict) -> Option<(&str, ScopedVerdict)> {
+    /// Converts a verdict to its rule's name and a [`ScopedVerdict`]. `None` if there is no alarm.
+    fn scoped_verdict(&self, verdict: ConditionVerdict) -> Option<(&str, ScopedVerdict)> {
         let ConditionVerdict { row, verdict, criterion, series } = verdict;
         let (name, alarm) = self.rules.get(row.rule)?.as_ref()?;
         Some((name, alarm.scoped_verdict(&alarm.criteria[criterion], row.values, verdict, series)))

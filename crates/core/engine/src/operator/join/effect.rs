@@ -110,7 +110,7 @@ impl MergeBranch {
     }
 }
 
-/// Wraps one stored row as a [`Joined`] with no row ids.
+/// Wraps one stored row as a [`JoinedRow`] with no row ids.
 fn single_row(row: &[Value]) -> JoinedRow {
     JoinedRow { ids: Ids::new(), row: row.to_vec() }
 }

@@ -58,11 +58,12 @@ impl Analyzer<'_> {
         let predicted: BTreeSet<_> = self.predicted_types.values().copied().collect();
         self.mark_readers(predicted.clone());
         self.refuse_stores_beside_predictions();
-        let shadows: Vec<_> = (0..self.rules.len()).map(|number| self.shadow(number)).collect();
+        let speculative: Vec<_> =
+            (0..self.rules.len()).map(|number| self.speculative_copy(number)).collect();
         let if_reader = |rule: &Rule| (rule.role == PredictionRole::Reader).then(|| rule.clone());
         let readers = Vec::from_iter(self.rules.iter().map(if_reader));
         let mut inputs: BTreeMap<EventType, Vec<&Input>> = BTreeMap::new();
-        for input in readers.iter().chain(&shadows).flatten().flat_map(|rule| &rule.inputs) {
+        for input in readers.iter().chain(&speculative).flatten().flat_map(|rule| &rule.inputs) {
             inputs.entry(input.ty).or_default().push(input);
         }
         if inputs.is_empty() {
@@ -70,15 +71,15 @@ impl Analyzer<'_> {
         }
 
         let is_step =
-            |ty| shadows.iter().flatten().any(|rule| rule.inputs.iter().any(|i| i.ty == ty));
-        for (number, shadow) in shadows.iter().enumerate() {
+            |ty| speculative.iter().flatten().any(|rule| rule.inputs.iter().any(|i| i.ty == ty));
+        for (number, copy) in speculative.iter().enumerate() {
             let rule = &self.rules[number];
             let is_read = |ty| {
                 let predicted = self.predicted_types.get(&ty);
                 predicted.is_some_and(|own| inputs.contains_key(own) || is_step(ty))
             };
             let is_wanted =
-                shadow.is_some() || rule.forecast().and(derived_type(rule)).is_some_and(is_read);
+                copy.is_some() || rule.forecast().and(derived_type(rule)).is_some_and(is_read);
             match (is_wanted, rule.role) {
                 (true, PredictionRole::Reader) => self.refuse_cycle(number),
                 (true, _) => self.rules[number].role = PredictionRole::Producer,
@@ -92,13 +93,9 @@ impl Analyzer<'_> {
             let pairs = rules.into_iter().zip(&self.rules);
             pairs.map(|(own, rule)| own.unwrap_or_else(|| placeholder(rule))).collect()
         };
-        let (readers, shadows) = (fill(readers), fill(shadows));
+        let (readers, speculative) = (fill(readers), fill(speculative));
         self.rules.extend(forwarders);
-        Some(Cascade {
-            readers,
-            speculative: shadows,
-            predicted_types: self.predicted_types.clone(),
-        })
+        Some(Cascade { readers, speculative, predicted_types: self.predicted_types.clone() })
     }
 
     /// Gives the role `Reader` to the rules that read these types and, transitively, to the rules
@@ -135,33 +132,33 @@ impl Analyzer<'_> {
         self.env.report(error.help(help));
     }
 
-    /// Builds the [copy of a rule](Cascade::shadows) in which a prediction may count as a step.
+    /// Builds the [copy of a rule](Cascade::speculative) in which a prediction may count as a step.
     /// `None` unless the rule has `predicted_steps`.
     ///
     /// The copy has an extra column for each such step, with the prediction's id. A predicted event
     /// carries that id in the slot after its type's last field.
-    fn shadow(&self, number: usize) -> Option<Rule> {
+    fn speculative_copy(&self, number: usize) -> Option<Rule> {
         let rule = &self.rules[number];
         rule.forecast_spec.as_ref().filter(|forecast_spec| forecast_spec.takes_predictions)?;
-        let mut shadow = Rule { forecast_spec: None, ..rule.clone() };
-        shadow.output.insert = None;
-        if let (MatchSpec::Steps(steps), true) = (&mut shadow.matching, rule.is_reported) {
+        let mut copy = Rule { forecast_spec: None, ..rule.clone() };
+        copy.output.insert = None;
+        if let (MatchSpec::Steps(steps), true) = (&mut copy.matching, rule.is_reported) {
             let inputs = steps.steps.iter_mut().zip(&rule.inputs);
             for (step, input) in inputs.filter(|(_, i)| self.predicted_types.contains_key(&i.ty)) {
                 let (field, slot) = (Some(self.env.schemas[input.ty].fields.len()), steps.width);
                 step.bindings.push(Binding { field, slot });
-                shadow.output.values.push(Expr::leaf(Op::Field(slot), Type::Long));
-                shadow.output.columns.push(Field::new("ticket", Type::Long));
+                copy.output.values.push(Expr::leaf(Op::Field(slot), Type::Long));
+                copy.output.columns.push(Field::new("ticket", Type::Long));
                 steps.width += 1;
             }
-            shadow.windowing.width = steps.width;
+            copy.windowing.width = steps.width;
         }
-        if shadow.output.values.len() == rule.output.values.len() {
+        if copy.output.values.len() == rule.output.values.len() {
             let message = "this rule has no step that a prediction could take";
             let help = "`predicted_steps` suits a named `CONDITION` rule with a step that a forecast rule derives";
             self.env.refuse_annotation(self.rule_spans[number], message, help);
         }
-        Some(shadow)
+        Some(copy)
     }
 
     /// Builds the rule that forwards real events of type `ty` to the rules that read predictions.
