@@ -32,7 +32,7 @@ pub struct Scorecard {
     predicted_and_fired: u64,
     /// The sum of the times from each correct prediction to its firing.
     total_lead_ms: f64,
-    /// The sum of each forecast's squared error: its probability minus its outcome (1 or 0).
+    /// The sum of (probability − outcome)² over all forecasts, where an outcome is 1 or 0.
     total_squared_error: f64,
     /// Forecasts that came true within their predicted time interval.
     covered: u64,

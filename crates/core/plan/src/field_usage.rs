@@ -63,7 +63,7 @@ impl Rule {
         let mut slots = BTreeSet::from_iter(input.key.iter().flatten().copied());
         let mut exprs = Vec::from_iter(input.filter.iter().chain(&input.guard));
         match &self.matching {
-            _ if input_number >= self.matching.step_count() => {}
+            _ if input_number >= self.matching.matched_input_count() => {}
             MatchSpec::Stream => {
                 exprs.extend(self.measured_filter().into_iter().flat_map(|it| &it.conditions));
                 exprs.extend(windowing.filter.iter().chain(&windowing.group_by));

@@ -179,9 +179,10 @@ impl OutputSpec {
 }
 
 impl MatchSpec {
-    /// How many inputs produce rows: one for each step, one for a plain stream or a
-    /// `match_recognize`, and none for a join.
-    pub fn step_count(&self) -> usize {
+    /// How many of the rule's [inputs](Rule::inputs), from the first, feed events to the match
+    /// operator. Any further inputs only create a key's state. A join has none, because it reads its
+    /// rows from stores.
+    pub fn matched_input_count(&self) -> usize {
         match self {
             Self::Stream | Self::Recognize(_) => 1,
             Self::Join(_) => 0,

@@ -62,7 +62,7 @@ pub(crate) struct LocalStage {
     watermark: Stamp,
     /// The events that wait to be forwarded, keyed by target partition, index of the rule set and
     /// index of the rule group.
-    forwarded: BTreeMap<(u32, usize, usize), TableWriter>,
+    to_forward: BTreeMap<(u32, usize, usize), TableWriter>,
     /// A reusable buffer for a batch's events.
     events: Readings,
     /// The clock ids of the entities in the current chunk, for prefetching. An id may be wrong.
@@ -259,7 +259,7 @@ impl LocalStage {
                         }
                     }
                 }
-                let table = self.forwarded.entry((target, set_index, group_index)).or_default();
+                let table = self.to_forward.entry((target, set_index, group_index)).or_default();
                 table.push(&copy, event.values);
             }
         }
@@ -300,7 +300,7 @@ impl LocalStage {
             by_target.extend(routers.flat_map(|router| router.targets()).map(|t| (t, Vec::new())));
         }
         let sets: Vec<_> = self.deployment.sets.iter().collect();
-        for ((target, set, group), table) in std::mem::take(&mut self.forwarded) {
+        for ((target, set, group), table) in std::mem::take(&mut self.to_forward) {
             let (rule_set, group) = (sets[set].0.clone(), sets[set].1.groups[group].name.clone());
             let events = ForwardedEvents { rule_set, group, events: Some(table.finish()) };
             by_target.entry(target).or_default().push(events);

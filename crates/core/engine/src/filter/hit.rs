@@ -41,7 +41,7 @@ pub(crate) fn sort_hits(hits: &mut [Hit]) {
 /// the same filter and key share one hit.
 pub(super) fn hits_of(rule: usize, plan: &plan::Rule) -> Vec<Hit> {
     let mut hits: Vec<Hit> = Vec::new();
-    let steps = plan.matching.step_count();
+    let steps = plan.matching.matched_input_count();
     let may_share = plan.stores.is_empty() && matches!(plan.matching, MatchSpec::Pattern(_));
     for (number, input) in plan.inputs.iter().enumerate() {
         let own = if number < steps { 1 << number } else { 0 };

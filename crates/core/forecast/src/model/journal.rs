@@ -44,7 +44,7 @@ pub(super) struct UndoJournal {
     /// When the model was last retrained, and on how many attempts.
     relearned: (Timestamp, u64),
     /// A window rule's ended attempts, by series and opening time.
-    samples: BTreeSet<(u64, Timestamp)>,
+    ended_attempts: BTreeSet<(u64, Timestamp)>,
     /// A window rule's firings, by series and time.
     pub(super) firings: BTreeMap<(u64, Timestamp), Firing>,
 }
@@ -84,7 +84,7 @@ pub(super) struct Firing {
 impl UndoJournal {
     pub(super) fn add_ending(&mut self, id: AttemptId, ending: Ending, attempt: Option<&Attempt>) {
         self.endings.insert(id, ending);
-        self.samples.extend(attempt.and_then(Attempt::sample_key));
+        self.ended_attempts.extend(attempt.and_then(Attempt::sample_key));
     }
 
     pub(super) fn ending(&self, id: AttemptId) -> Option<Ending> {
@@ -110,20 +110,20 @@ impl UndoJournal {
             }
         };
         if let Some(key) = attempt.as_deref().and_then(Attempt::sample_key) {
-            self.samples.remove(&key);
+            self.ended_attempts.remove(&key);
         }
         Some((ending, attempt))
     }
 
     /// The opening times of a series' ended attempts, after `after` and up to `until`.
-    pub(super) fn samples(
+    pub(super) fn ended_attempts(
         &self,
         series: u64,
         after: Option<Timestamp>,
         until: Timestamp,
     ) -> impl Iterator<Item = Timestamp> {
         let after = (series, after.unwrap_or(Timestamp::from_millis(i64::MIN)));
-        let later = self.samples.range((Excluded(after), Unbounded));
+        let later = self.ended_attempts.range((Excluded(after), Unbounded));
         later.take_while(move |key| **key <= (series, until)).map(|(_, time)| *time)
     }
 
@@ -159,7 +159,7 @@ impl UndoJournal {
         for (_, (id, attempt)) in self.training_set.extract_if(..first_kept, |_, _| true) {
             self.endings.remove(&id);
             if let Some(key) = attempt.as_deref().and_then(Attempt::sample_key) {
-                self.samples.remove(&key);
+                self.ended_attempts.remove(&key);
             }
         }
     }

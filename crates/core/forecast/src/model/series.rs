@@ -215,7 +215,8 @@ impl Model {
     fn has_sample(&self, subject: u64, after: Option<Timestamp>, until: Timestamp) -> bool {
         let ids = self.state.series.get(&subject).into_iter().flat_map(|series| &series.attempts);
         let open = ids.filter_map(|id| Some(self.state.open.get(id)?.last().time));
-        let ended = self.journal.iter().flat_map(|journal| journal.samples(subject, after, until));
+        let ended =
+            self.journal.iter().flat_map(|journal| journal.ended_attempts(subject, after, until));
         open.chain(ended).any(|time| after < Some(time) && time <= until)
     }
 
@@ -246,7 +247,8 @@ impl Model {
         let (Some(journal), Some(horizon)) = (&self.journal, &self.outline.horizon) else { return };
         let too_early_ms = time.millis().saturating_sub(horizon.within.millis());
         let too_early = previous.max(Some(Timestamp::from_millis(too_early_ms) + INSTANT_BEFORE));
-        let ids = journal.samples(subject, too_early, time).map(|time| sample_id(subject, time));
+        let ids =
+            journal.ended_attempts(subject, too_early, time).map(|time| sample_id(subject, time));
         let ids = ids.filter(|id| journal.ending(*id).is_some_and(|ending| ending.time >= time));
         for id in Vec::from_iter(ids) {
             if !self.reopen(id) {

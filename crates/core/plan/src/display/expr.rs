@@ -300,12 +300,21 @@ impl<'p> ExprPrinter<'p> {
         value: &str,
         index: &[Expr],
     ) -> String {
+        use AggregateFunction as F;
         let name = match function {
-            AggregateFunction::Mean => "avg".to_owned(),
-            AggregateFunction::MeanDeviation => "avedev".to_owned(),
-            AggregateFunction::Payload if spec.kind == AccumulatorKind::Min => "minby".to_owned(),
-            AggregateFunction::Payload => "maxby".to_owned(),
-            other => format!("{other:?}").to_lowercase(),
+            F::Count => "count",
+            F::Sum => "sum",
+            F::Mean => "avg",
+            F::StdDev => "stddev",
+            F::Min => "min",
+            F::Max => "max",
+            F::Payload if spec.kind == AccumulatorKind::Min => "minby",
+            F::Payload => "maxby",
+            F::First => "first",
+            F::Last => "last",
+            F::Window => "window",
+            F::Median => "median",
+            F::MeanDeviation => "avedev",
         };
         let index = String::from_iter(index.iter().map(|it| format!(", {}", self.expr(it))));
         format!("{name}{}({value}{index})", if spec.ever { "ever" } else { "" })

@@ -73,7 +73,7 @@ impl<'p> TreePrinter<'p> {
             MatchSpec::Join(join) => self.join(depth, join),
             MatchSpec::Recognize(recognize) => self.recognize(depth, recognize),
         }
-        for input in rule.matching.step_count()..rule.inputs.len() {
+        for input in rule.matching.matched_input_count()..rule.inputs.len() {
             self.input(1, input, &["only creates the key's state".to_owned()]);
         }
         let stores = [("reads", &rule.stores.reads), ("writes", &rule.stores.writes)];
