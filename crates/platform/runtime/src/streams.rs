@@ -184,8 +184,8 @@ impl Stream {
     }
 
     /// Whether the stream will soon refuse writes, given the fraction of its limit that is in use.
-    /// The threshold is high because a stage's input normally includes processed messages, which
-    /// can be trimmed.
+    /// A stream whose messages expire unread never does: it drops its oldest instead. The threshold
+    /// is high because a stage's input normally includes processed messages, which can be trimmed.
     pub fn is_full_at(&self, fill: f64) -> bool {
         fill > 0.85 && !matches!(self.retention, RetentionPolicy::For(_))
     }

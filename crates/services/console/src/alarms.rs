@@ -84,9 +84,9 @@ pub(crate) async fn find(platform: &Platform, id: &str) -> Result<Alarm> {
     Err(unknown())
 }
 
-/// Returns the alarm to list at the position of `update` in the stream. An alarm is listed at only
-/// one of its updates, so this returns `None` for the others. An early warning is listed at every
-/// update.
+/// Decides whether the list of alarms gets a row for `update`, and returns the alarm to show in it.
+/// Each alarm gets one row, at the update that `OpenAlarms::listed_revision` chooses, and `None` is
+/// returned for its other updates. An early warning gets a row for every update.
 fn listed_at<'a>(update: &'a Alarm, open: &'a OpenAlarms) -> Option<&'a Alarm> {
     if update.warning.is_some() {
         return Some(update);

@@ -41,14 +41,15 @@ impl AttributeLog {
 }
 
 impl PartitionLog {
-    /// Records the time of an entity's latest event, from which later attribute changes apply.
+    /// Records the time of an entity's latest event. If its attributes change next, the old ones
+    /// still apply up to that time.
     pub(crate) fn note_event(&mut self, event: &Reading) {
         let latest = self.latest_times.entry(event.entity.clone()).or_insert(event.time);
         *latest = event.time.max(*latest);
     }
 
     /// Takes the attributes out of an entry, if it has any, and applies them.
-    pub(crate) fn note_entry(&mut self, entry: &mut EventEntry) {
+    pub(crate) fn take_attributes(&mut self, entry: &mut EventEntry) {
         // Ignore malformed attributes: the matcher has already stored them as a dead letter.
         let Some(Ok(next)) = entry.attributes.take().map(Attributes::try_from) else { return };
         self.attributes = Some(match self.attributes.take() {

@@ -148,8 +148,9 @@ fn period_of_all(losses: &[Loss]) -> Option<RangeInclusive<i64>> {
     Some(losses.iter().map(|it| it.from_ms).min()?..=losses.iter().map(|it| it.to_ms).max()?)
 }
 
-/// Stores again each document's latest version if it was made during a loss of messages, and
-/// reports the delay as a loss too. The copy is dated after the loss, so no replica repeats this.
+/// Stores again each document's latest version if it was made during a loss of messages, as it may
+/// not have reached the partitions. Then reports a further loss for the time since, in which they
+/// may have run without it. The copy is dated after the loss, so no replica repeats this.
 async fn send_again(platform: &Platform, changes: &Changes, losses: &[Loss]) -> Result<()> {
     let Some(first) = losses.iter().min_by_key(|loss| loss.from_ms) else { return Ok(()) };
     let note = "sent again, as NATS has lost messages";

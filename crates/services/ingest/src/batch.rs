@@ -23,7 +23,8 @@ pub(crate) struct IngestBatch {
     pub(crate) arrival: Timestamp,
     pub(crate) readings: Readings,
     /// The sorted indexes of the readings that were dated by their arrival and have an id or a
-    /// sequence number. A retry of such a reading gets a different time.
+    /// sequence number. A retry of such a reading gets a different time, so the semantic service
+    /// must recognise the retry without comparing times.
     pub(crate) undated: Vec<usize>,
     /// The name of the sender that numbered the readings. Empty if they are not numbered.
     pub(crate) sender: String,

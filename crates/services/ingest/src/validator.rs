@@ -48,8 +48,8 @@ impl<'a> Validator<'a> {
         Self { settings, batch, valid_times, shapes: HashMap::default(), rejected_bytes: 0 }
     }
 
-    /// As [`Self::admit`], for a reading that is dated by its arrival. If it has an id or a sender,
-    /// also lists it in `IngestBatch::undated`.
+    /// As [`Self::admit`], for a reading that is dated by its arrival. If a retry of it could be
+    /// recognised, by an id or a sender's sequence number, also lists it in `IngestBatch::undated`.
     pub(crate) fn admit_undated(
         &mut self,
         reading: Reading,

@@ -104,7 +104,8 @@ impl TypeStats {
         self.is_derived || self.missing_slots.is_empty() && self.report.readings > 0
     }
 
-    /// Counts one reading, and takes its fields off the missing list. Returns whether to report.
+    /// Counts one reading, and takes its fields off the missing list. Returns whether the console
+    /// needs a new report: the list has shrunk, or the count has reached 1 or its maximum.
     fn count(&mut self, values: &[Value]) -> bool {
         let readings = self.report.readings;
         let missing = self.missing_slots.len();

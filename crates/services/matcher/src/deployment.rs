@@ -349,7 +349,8 @@ impl Deployment {
         time
     }
 
-    /// Runs one entity's sorted backlog through fresh engines, and then advances them to `until`.
+    /// Runs one entity's sorted backlog (events too old for a correction) through temporary
+    /// engines, and then advances those to `until`. The entity's own state is unchanged.
     pub(crate) fn run_backlog(
         &mut self,
         events: &[(Reading, &[Value])],

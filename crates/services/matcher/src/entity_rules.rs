@@ -82,6 +82,7 @@ impl Deployment {
         self.groups().filter_map(|group| group.runner()?.engine.entity_now(clock_id)).max()
     }
 
+    /// Frees an entity's clock in every engine, so that its id can go to another entity.
     pub(crate) fn forget_entity_clock(&mut self, clock_id: usize) {
         self.runners().for_each(|(_, runner)| runner.engine.free_entity_clock(clock_id));
     }
@@ -93,12 +94,13 @@ impl Deployment {
     }
 
     /// Refunds to the rules' output budgets what they have output for `entity` during the current
-    /// input message.
+    /// input message. This is for a correction, whose rerun mostly repeats earlier matches.
     pub(crate) fn exempt_output(&mut self, entity: &Text) {
         self.runners().for_each(|(_, runner)| runner.budget.refund_entity(&key_values(entity)));
     }
 
-    /// Sets an entity clock back, and leaves its timers where they are.
+    /// Sets an entity clock back, and leaves its timers where they are. This is for an entity's
+    /// first event, if reports of silence have already moved its clock past that event.
     pub(crate) fn rewind_entity_clock(&mut self, clock_id: usize, time: Timestamp) {
         self.runners().for_each(|(_, runner)| runner.engine.rewind_entity_clock(clock_id, time));
     }
@@ -115,7 +117,8 @@ impl EntityRules<'_> {
     /// Fires the entity's timers up to an event's time, and then runs the event.
     ///
     /// `place` is that time, and the event's ordinal among the entity's events of that time.
-    /// `is_own` is false for a report of silence, which does not come from the entity.
+    /// `is_own` is false for the catalog's report that the entity is silent, which alarm conditions
+    /// must not count as a reading from the entity.
     #[inline]
     pub(crate) fn run_event(&mut self, place: (Timestamp, u32), data: EventValues, is_own: bool) {
         let Self { rules: Deployment { sets, bound, .. }, clock, results } = self;
@@ -161,8 +164,8 @@ impl EntityRules<'_> {
         }
     }
 
-    /// Advances the entity to `to` without counting the time as silence. Timers that detect an
-    /// absence are postponed by `length`.
+    /// Advances the entity to `to` across an outage, without counting the time as silence. Timers
+    /// that detect an absence are postponed by `length`, which is the outage's length or zero.
     pub(crate) fn cross_outage(&mut self, length: Period, to: Timestamp) {
         let Self { rules, clock, results } = self;
         // To postpone timers, the engine must see all of them, and not only those due by `to`.

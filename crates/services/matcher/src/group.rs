@@ -144,7 +144,8 @@ impl DeployedGroup {
 }
 
 impl GroupRouter {
-    /// The partitions of the shared stage that wait for this partition's watermark.
+    /// The partitions of the shared stage to which this router may forward events. Each of them
+    /// waits for this partition's watermark.
     pub(crate) fn targets(&self) -> std::ops::Range<u32> {
         if self.site == Site::Single { self.home..self.home + 1 } else { 0..self.partitions }
     }

@@ -26,7 +26,7 @@ pub(super) struct CircuitBreaker {
     rejections_in_a_row: u32,
     /// No request starts before this time.
     pub(super) resume_ms: i64,
-    /// Whether the destination has answered 410 Gone.
+    /// Whether the destination has answered 410 Gone, after which this breaker allows no request.
     is_gone: bool,
 }
 

@@ -39,7 +39,8 @@ impl UpdateFilter {
         self.is_replay == Some(true) && !self.destination.notifies_on_replay
     }
 
-    /// Whether the alarm passes the destination's route, unless [`Self::skips_replay`] is true.
+    /// Whether the alarm passes the destination's route. Always false if [`Self::skips_replay`] is
+    /// true.
     fn selects(&self, alarm: &Alarm) -> bool {
         !self.skips_replay() && self.destination.route.accepts(alarm)
     }

@@ -63,7 +63,8 @@ pub(super) struct RetryQueue {
     entries: BTreeMap<UpdatePosition, RetryEntry>,
     /// Each alarm's queued updates, in order.
     by_alarm: BTreeMap<Arc<str>, VecDeque<Arc<QueuedUpdate>>>,
-    /// The alarms that have had an update accepted or given up since the last save.
+    /// The alarms that have had an update accepted or given up since the last save. Their next
+    /// updates are held back until the delivery state has been saved.
     unsaved: BTreeSet<Arc<str>>,
     /// Whether any update is held back until the delivery state has been saved.
     awaits_save: bool,

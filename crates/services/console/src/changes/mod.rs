@@ -171,8 +171,8 @@ impl Changes {
         self.commit_above(0, content, options, by, allow).await
     }
 
-    /// Stores `present`, a document's latest version, again under a new version number. Fails with
-    /// ABORTED if the document has changed meanwhile.
+    /// Stores `present`, a document's latest version, again under a new version number, so that the
+    /// stages apply it anew. Fails with ABORTED if the document has changed meanwhile.
     pub(crate) async fn renew(
         &self,
         present: &Revision,

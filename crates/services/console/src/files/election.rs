@@ -42,7 +42,8 @@ pub(super) enum EditionStatus {
 pub(super) struct Election {
     /// The `FileEditions` that all replicas share: the chosen edition, and those that it replaced.
     entry: KvEntry,
-    /// The digest of this replica's edition, if it was the chosen one in the last round.
+    /// The digest of this replica's edition, if it was the chosen one in the last round. If this
+    /// replica's files then change, the change is real and not lag, so it is chosen at once.
     last_chosen: Option<u64>,
     /// The chosen edition's digest and keep-alive counter as last read, and how long they have been
     /// unchanged. That time is counted in rounds, so that an outage of NATS does not add to it.
@@ -60,8 +61,8 @@ impl Election {
         Ok(FileEditions::decode(self.entry.read().await?.unwrap_or_default()).unwrap_or_default())
     }
 
-    /// Runs one round for this replica's edition, and sends a keep-alive if it is `Chosen`.
-    /// Otherwise, wait a [`POLL_INTERVAL`] before the next call.
+    /// Runs one round for this replica's edition, and sends a keep-alive if it is `Chosen`. After
+    /// any other result the caller must wait a [`POLL_INTERVAL`], since time is counted in rounds.
     pub(super) async fn run_round(
         &mut self,
         digest: u64,

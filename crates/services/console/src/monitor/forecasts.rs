@@ -19,7 +19,7 @@ const MAX_PREDICTIONS: usize = 20_000;
 #[derive(Default)]
 pub(super) struct ForecastsView {
     /// The latest forecast of each open attempt, by set, rule and attempt.
-    likeliest_with_total: HashMap<(String, String, u64), Report>,
+    open_forecasts: HashMap<(String, String, u64), Report>,
     /// The latest predictions, oldest first.
     predictions: VecDeque<Report>,
 }
@@ -39,7 +39,7 @@ impl ForecastsView {
         is_wanted: impl Fn(&Report) -> bool,
     ) -> (Vec<Report>, usize) {
         let mut wanted =
-            Vec::from_iter(self.likeliest_with_total.values().filter(|report| is_wanted(report)));
+            Vec::from_iter(self.open_forecasts.values().filter(|report| is_wanted(report)));
         let total = wanted.len();
         wanted.sort_unstable_by(|a, b| {
             let by_age = || (b.time_ms, b.attempt).cmp(&(a.time_ms, a.attempt));
@@ -56,24 +56,24 @@ impl ForecastsView {
     fn apply(&mut self, report: Report) {
         let key = (report.rule_set.clone(), report.rule.clone(), report.attempt);
         if !matches!(report.kind, Some(Kind::Forecast(_))) {
-            self.likeliest_with_total.remove(&key);
+            self.open_forecasts.remove(&key);
             return;
         }
         if report.predicted {
             self.predictions.drain(..(self.predictions.len() + 1).saturating_sub(MAX_PREDICTIONS));
             self.predictions.push_back(report.clone());
         }
-        self.likeliest_with_total.insert(key, report);
-        if self.likeliest_with_total.len() > MAX_OPEN {
+        self.open_forecasts.insert(key, report);
+        if self.open_forecasts.len() > MAX_OPEN {
             self.evict_oldest();
         }
     }
 
     fn evict_oldest(&mut self) {
         let age = |report: &Report| (report.time_ms, report.attempt);
-        let mut ages = Vec::from_iter(self.likeliest_with_total.values().map(age));
+        let mut ages = Vec::from_iter(self.open_forecasts.values().map(age));
         let oldest: HashSet<_> = ages.select_nth_unstable(MAX_OPEN / 16).0.iter().collect();
-        self.likeliest_with_total.retain(|_, report| !oldest.contains(&age(report)));
+        self.open_forecasts.retain(|_, report| !oldest.contains(&age(report)));
     }
 }
 

@@ -38,6 +38,7 @@ pub(super) struct Plotter {
 struct SensorSeries {
     /// By field, the times and values that have not been sent.
     points: HashMap<String, (Vec<f64>, Vec<f64>)>,
+    /// The time of the latest event, sent or not.
     latest_ms: Option<i64>,
     /// The latest event, if it has not been sent.
     unsent: Option<(Arc<Shape>, Vec<Value>)>,

@@ -58,7 +58,7 @@ pub(super) async fn capture(
         let log = attributes.partition(&entry.subject);
         // Skip a malformed message: the matcher has already stored it as a dead letter.
         for mut logged in EventLog::decode(entry.payload).unwrap_or_default().entries {
-            log.note_entry(&mut logged);
+            log.take_attributes(&mut logged);
             let Some(event_entry::Kind::Batch(batch)) = logged.kind else { continue };
             voided.add(batch.voided.unwrap_or_default(), kept.len(), is_wanted);
             events.clear();

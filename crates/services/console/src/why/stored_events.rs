@@ -81,7 +81,7 @@ struct PartitionState {
 }
 
 /// Whether `time_ms` is at most a year before `now_ms`.
-fn is_recent(time_ms: i64, now_ms: i64) -> bool {
+fn is_within_year(time_ms: i64, now_ms: i64) -> bool {
     now_ms.saturating_sub(time_ms) <= YEAR_MS
 }
 
@@ -126,7 +126,7 @@ impl StoredEvents {
             // Skip a malformed message: the matcher has already stored it as a dead letter.
             let entries = EventLog::decode(entry.payload).unwrap_or_default().entries;
             for mut entry in entries {
-                log.note_entry(&mut entry);
+                log.take_attributes(&mut entry);
                 match entry.kind {
                     None => {}
                     Some(event_entry::Kind::Batch(batch)) => {
@@ -213,7 +213,7 @@ impl StoredEvents {
                 partition.latest_ms = partition.latest_ms.max(Some(time_ms));
             }
             if wanted.wants_time(time_ms) {
-                let is_year_old = !is_replay && !is_recent(time_ms, arrival.time_ms);
+                let is_year_old = !is_replay && !is_within_year(time_ms, arrival.time_ms);
                 let change =
                     if is_late { partition.change_at(time_ms) } else { partition.change_number };
                 let values = values.into();
@@ -241,12 +241,12 @@ impl StoredEvents {
     fn drop_wrong_dates(&mut self, until_ms: Option<i64>) {
         let time_ms = |event: &StoredEvent| event.reading.time.millis();
         let moment_ms = until_ms.or(self.events.iter().map(time_ms).max()).unwrap_or_default();
-        self.events.retain(|event| !event.is_year_old || is_recent(time_ms(event), moment_ms));
+        self.events.retain(|event| !event.is_year_old || is_within_year(time_ms(event), moment_ms));
     }
 
-    /// The number of the change that was in effect for an event. If that change has been trimmed,
-    /// it is taken to be the one before the stream's first change, or the latest if the stream has
-    /// none.
+    /// The number of the change that was in effect for an event. If the event precedes every change
+    /// in its partition, this is the number before the stream's first change. If the stream has no
+    /// change, it is `u64::MAX` (the latest) if messages were trimmed, and otherwise 0.
     pub(super) fn change_in_effect(&self, event: &StoredEvent) -> u64 {
         let before_first = self.first_change.map(|first| first.saturating_sub(1));
         event.change_number.or(before_first).unwrap_or(if self.is_trimmed { u64::MAX } else { 0 })

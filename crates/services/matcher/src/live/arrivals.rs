@@ -59,7 +59,8 @@ pub(super) struct ArrivalStats {
     newest_ms: Option<i64>,
     /// The wall time at which an event dated `newest_ms` first arrived.
     newest_arrival_ms: i64,
-    /// Digests of the sensors that have reported at `newest_ms`.
+    /// Digests of the sensors that have reported at `newest_ms`. Another sensor's first event with
+    /// that time is an ordinary event, and not a heartbeat.
     sensors: SmallVec<[u32; 4]>,
     /// Whether the entity has sent more than one distinct time, or a heartbeat.
     has_second_time: bool,
@@ -68,7 +69,8 @@ pub(super) struct ArrivalStats {
     pause_before_burst_ms: i64,
     /// The value of `newest_ms` when the current burst began.
     newest_before_burst_ms: i64,
-    /// Whether the burst has had any event that does not repeat the newest time.
+    /// Whether the burst has had any event that does not repeat the newest time. Such a burst
+    /// carries new data, so a repeat in it is not a heartbeat.
     has_other_times: bool,
     /// Whether the burst follows an outage, so that its delays say nothing about the device.
     follows_outage: bool,
@@ -110,7 +112,8 @@ struct LaggingRun {
     /// The wall time at which the run's first event arrived.
     since_ms: i64,
     events: u32,
-    /// Whether the entity's events had been arriving in order before the run.
+    /// Whether the entity's events had been arriving in order before the run. If not, the run may
+    /// be ordinary disorder, and shows a set-back only when it is over an hour behind.
     was_orderly: bool,
 }
 
@@ -158,7 +161,7 @@ impl ArrivalStats {
     }
 
     /// Notes that the catalog has reported the entity as silent. If the entity has never sent an
-    /// event, it is assumed to have a correct clock, and to be silent from now.
+    /// event, this keeps outages before now from being subtracted from its silence.
     pub(super) fn note_report(&mut self, wall: &WallClock) {
         if self.newest_ms.is_none() {
             self.downtime_ms = self.downtime(wall).total_ms;
@@ -369,13 +372,15 @@ impl ArrivalStats {
         (self.burst.burst_number == 1).then_some(self.burst.time_ms)
     }
 
-    /// Whether too few bursts have arrived, since the offset last jumped, to know the usual delay.
+    /// Whether the offset was first set, or fell sharply, in this burst or the one before. Too few
+    /// bursts have then arrived to know the entity's usual delay.
     #[inline]
     pub(super) fn is_new(&self) -> bool {
         self.burst.burst_number < self.offset_burst + 2
     }
 
-    /// Whether the entity has sent only one date, and that date is over a year old.
+    /// Whether the entity has sent only one date, and that date is over a year old. The date is
+    /// probably wrong, so the entity's timers must not fire.
     pub(super) fn has_lone_old_date(&self) -> bool {
         !self.has_second_time && self.offset_ms > YEAR_MS
     }

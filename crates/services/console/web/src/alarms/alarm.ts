@@ -34,8 +34,8 @@ export function useMarks(): Marks | undefined {
 }
 
 /**
- * The sensor that raised the alarm: its `mac` field if it has one, since an alarm may cover several
- * sensors.
+ * The sensor that raised the alarm. The alarm's field `mac` (a sensor's address) is preferred to
+ * `alarm.sensor`, since one alarm may cover several sensors.
  */
 export function sensorOf(alarm: Alarm): string {
   return fieldOf(alarm, "mac") ?? alarm.sensor;

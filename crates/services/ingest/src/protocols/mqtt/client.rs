@@ -34,7 +34,7 @@ pub(super) enum BrokerPacket {
 
 impl MqttClient {
     /// Subscribes with QoS 1. With `keeps_retain_flag` and MQTT 5, a new message that is published
-    /// as retained keeps that flag.
+    /// as retained arrives with that flag, so that `--mqtt-skip-retained` can skip it.
     pub(super) async fn subscribe(
         &self,
         filter: &str,

@@ -168,8 +168,9 @@ async fn queue_messages(
     }
 }
 
-/// Decodes a message into the batch, unless it has the retain flag. Moves the topic, payload and
-/// properties out of `message`, leaving only what is needed to acknowledge it.
+/// Decodes a message into the batch. A message with the retain flag is skipped, as it may be a
+/// broker's stored copy of an old reading. Moves the topic, payload and properties out of
+/// `message`, leaving only what is needed to acknowledge it.
 fn read(decoder: &mut MessageDecoder, message: &mut Publish, batch: &mut IngestBatch) {
     let topic = std::mem::take(&mut message.topic);
     let payload = std::mem::take(&mut message.payload);
