@@ -113,8 +113,8 @@ impl BudgetEnforcer {
     }
 
     /// Handles a rule that has exceeded its limit on work. Since work grows with state, this evicts
-    /// the entity that holds more than its share of the state. If there is no such entity, or keys
-    /// do not contain the entity, the rule is suspended.
+    /// the entity that holds more than its share of the state. The rule is suspended if there is no
+    /// such entity, if keys do not contain the entity, or if the budget ran out in mid-event.
     fn shed_work(&mut self, keys: &mut Keys, limit: ExceededLimit, cx: &mut RuleContext) {
         let may_go_on = keys.owners.key_part().is_some()
             && !keys.state.budget.is_exhausted()
@@ -245,8 +245,8 @@ impl BudgetEnforcer {
         (cx.sink)(Output::Fault(Fault::Suspended { rule: self.rule, suspension }));
     }
 
-    /// The most bytes of rows that a join may produce from one change to its stores, and the limit
-    /// to report if it produces more.
+    /// The most bytes of joined rows that the rule may build in one call from the scheduler, and
+    /// the limit to report if it builds more. The limit on output applies only if a room is set.
     pub(crate) fn max_joined_bytes(&self) -> (usize, ExceededLimit) {
         let Budget { state_bytes, output_bytes, .. } = self.budget;
         match self.room_bytes.is_some() && output_bytes < state_bytes {
@@ -261,8 +261,8 @@ impl BudgetEnforcer {
         }
     }
 
-    /// Reports that the limit on keys or attempts was reached. It does so only if an alarm depends
-    /// on the rule, since the eviction may make that alarm be missed.
+    /// Reports a shortage: the limit on keys or attempts was reached. It does so only if an alarm
+    /// may depend on the rule, since the eviction may make that alarm be missed.
     fn report_cap(&self, keys: &Keys, limit: ExceededLimit, cx: &mut RuleContext) {
         if keys.pipeline.window.projection.losses.is_some() {
             self.report_shortage(None, limit, cx);

@@ -24,8 +24,8 @@ pub struct Explanation {
     /// Events before this time have no effect on the rule's state at `time`. `None` if events of
     /// any age may have an effect.
     pub earliest_relevant: Option<Timestamp>,
-    /// The latest finding of each kind, oldest first, followed by findings that describe the rule's
-    /// state at `time`.
+    /// What happened, oldest first, followed by findings that describe the rule's state at `time`.
+    /// Repeats of a finding are merged into the latest one.
     pub findings: Vec<Finding>,
 }
 

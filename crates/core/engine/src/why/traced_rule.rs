@@ -218,8 +218,8 @@ impl TracedRule {
         explanation.earliest_relevant = forgotten.or(full_since).filter(|_| !is_fed);
     }
 
-    /// Returns a finding on the window's rows, if the rule has a window. The second value is the
-    /// time of the oldest row, if the rule's whole state is a `#length` window that is full.
+    /// Returns a finding on the window's rows, if the rule has a window. If the rule's whole state
+    /// is a full `#length` window, also returns its oldest row's time: no earlier event matters.
     fn inspect_window(&self, now: Timestamp) -> (Option<Finding>, Option<Timestamp>) {
         let plan::Rule { windowing, text, matching, .. } = self.rule();
         let mut rows = Vec::new();

@@ -43,7 +43,8 @@ const LINEAR_PATTERNS: &[&str] = &[
      or (every b=B(v > 50) -> (a=A(k = b.k, v > 96) and c=C(k = b.k)) where timer:within(80 sec))",
 ];
 
-/// The patterns' later steps rarely match, so this also covers keys with many open attempts.
+/// In this traffic the patterns' later steps rarely match, so the test also covers keys with many
+/// open attempts.
 #[test]
 fn a_linear_pattern_gives_the_same_matches_and_progress_as_the_pattern_tree() {
     for pattern in LINEAR_PATTERNS {

@@ -56,8 +56,9 @@ impl<'a> Analyzer<'a> {
         Ok(RulePlanner::within(&self.env, statement, context.transpose()?))
     }
 
-    /// Adds a rule that is written in the file, after its helper rules. With `is_result`, the rule
-    /// reports its matches even without an `@name`, provided that no rule in the file has one.
+    /// Adds a rule that is written in the file, after its helper rules. A rule reports its matches
+    /// if it has a `name`. With `is_result`, as for a `select` without `insert into`, it also does
+    /// so if no rule in the file has a name.
     pub(crate) fn add_rule(
         &mut self,
         statement: &Statement,

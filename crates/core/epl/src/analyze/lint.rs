@@ -250,7 +250,8 @@ fn endless_wait(pattern: &Pattern) -> Option<Span> {
     }
 }
 
-/// Finds a step written `every X where timer:within(…)`, whose time limit has no effect.
+/// Finds a step written `every X where timer:within(…)`. Its time limit has no effect, since
+/// `every` starts over each time the limit runs out.
 fn ineffective_guard(pattern: &Pattern) -> Option<Span> {
     match &pattern.kind {
         PatternKind::Every { child, .. } => match &child.kind {

@@ -133,9 +133,9 @@ impl Recognize {
         self.prune(partition, arrivals, cx);
     }
 
-    /// Advances an attempt's threads by the newest row, and starts a new attempt's progress if that
-    /// is reported. `occupied` has the positions that higher-priority threads have claimed. Where
-    /// threads at one position behave alike, only the first is kept.
+    /// Advances an attempt's threads by the newest row. If that is the attempt's first row and
+    /// progress is reported, also gives the attempt an id. `occupied` has the positions that
+    /// higher-priority threads have claimed. If `is_memoryless`, no other thread may take them.
     fn advance(
         &self,
         attempt: &mut Attempt,

@@ -26,7 +26,8 @@ pub(crate) struct LossReporter {
     columns: Vec<KeyParts>,
     /// Whether the rule's own results can end its alarms. If not, only another rule's match can.
     ends_its_alarms: bool,
-    /// Whether each group's rows are all in one `groupwin` window.
+    /// Whether each group's rows are all in one `groupwin` window, so that evicting a window loses
+    /// whole groups and not parts of them.
     has_groups_in_windows: bool,
 }
 
@@ -42,7 +43,8 @@ struct KeyParts {
 }
 
 impl LossReporter {
-    /// `None` unless losing the rule's state could wrongly clear its own or another rule's alarm.
+    /// `None` if losing the rule's state cannot end an alarm wrongly: the rule ends no alarms,
+    /// derives no events and uses no store.
     pub(crate) fn new(rule: usize, plan: &plan::Rule) -> Option<Self> {
         if !plan.ends_own_alarms() && !plan.clears_alarms() && !plan.may_feed() {
             return None;

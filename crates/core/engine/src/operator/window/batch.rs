@@ -52,8 +52,9 @@ impl BatchSchedule {
         state.end.filter(|_| self.clock.is_none())
     }
 
-    /// Whether the arriving row's own time is at or past the batch's end. If so, or if no batch is
-    /// running, begins one. Always false unless the window is timed by a field of its events.
+    /// Whether the batch ends before the arriving row is added, because the row's own time is at or
+    /// past the batch's end. If so, or if no batch is running, begins a new batch. Always false
+    /// unless the window is timed by a field of its events.
     pub(super) fn ends_before(&self, state: &mut BatchState, env: &Env) -> bool {
         let Some(time) = self.clock.as_ref().and_then(|clock| clock.get(env).as_int()) else {
             return false;
@@ -66,8 +67,9 @@ impl BatchSchedule {
         ended
     }
 
-    /// Whether the row that has just been added fills the batch, which now has `held` rows. On the
-    /// engine's clock, a new batch's time then begins, as it does if none is running.
+    /// Whether the batch ends with the row just added, because its `held` rows fill it. If so, or
+    /// if no batch is running, starts a new batch's timer, unless the window is timed by a field of
+    /// its events.
     pub(super) fn ends_with(&self, state: &mut BatchState, held: usize, now: Timestamp) -> bool {
         let full = self.plan.length.is_some_and(|length| held >= length);
         if self.clock.is_none() && (full || state.end.is_none()) {

@@ -1,5 +1,6 @@
-//! Extends the general window operator with rows that come from a join, and with an *output clause*
-//! (such as `output` or `order by`), which decides which results are sent, and when.
+//! Extends the general window operator with changes of many rows at once, as a join produces, and
+//! with an *output clause* (such as `output` or `order by`), which decides which results are sent,
+//! and when.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -25,11 +26,13 @@ const BYTES_PER_ROW: usize = 96;
 /// A method of [`OutputClause`] for [`ExtendedWindow::run_clause`] to call.
 type ClauseFn = fn(&OutputClause, &mut OutputState, &mut ClauseContext);
 
-/// The window operator of a rule that has a join or an output clause.
+/// The window operator of a rule that has a join or an output clause, keeps aggregates in a store,
+/// or aggregates the matches of a `match_recognize`.
 pub(super) struct ExtendedWindow {
     general: GeneralWindow,
     join: Option<Arc<Join>>,
-    /// Whether the rule aggregates or groups the rows of a join that is not `unidirectional`.
+    /// Whether the rule keeps aggregates or groups of a join's rows from one change to the next. A
+    /// `unidirectional` join does not: it aggregates each change afresh.
     aggregates_join_rows: bool,
     /// Whether each joined row is tracked in [`ExtendedState::counted`], so that it can later be
     /// removed by its id.
@@ -48,7 +51,7 @@ pub(crate) struct ExtendedState {
 }
 
 impl ExtendedState {
-    /// The number of rows, windows or groups that counts against `@limit(keys)`.
+    /// See [`GeneralState::items`].
     pub(super) fn items(&self) -> usize {
         self.general.items()
     }
@@ -115,7 +118,8 @@ impl ExtendedWindow {
         self.run_clause(state, OutputClause::end_partition, env, out);
     }
 
-    /// Resets the aggregates of the group with this `key`, unless the rule has a join or a window.
+    /// Resets the aggregates of the group with this `key`. Does nothing if the rule has a join or a
+    /// window, whose rows would later be removed from aggregates that no longer include them.
     pub(super) fn forget_group(&self, state: &mut ExtendedState, key: &[Value]) {
         if self.join.is_none() {
             self.general.forget_group(&mut state.general, key);
@@ -132,7 +136,8 @@ impl ExtendedWindow {
         }
     }
 
-    /// Applies a join's entering and leaving rows as one change, and runs the output clause.
+    /// Applies the entering and leaving rows of a join, or the matches of a `match_recognize`, as
+    /// one change. Then runs the output clause.
     pub(super) fn apply(
         &mut self,
         state: &mut ExtendedState,

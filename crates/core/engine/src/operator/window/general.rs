@@ -54,7 +54,8 @@ pub(crate) struct GeneralState {
 }
 
 impl GeneralState {
-    /// The number of rows, windows or groups that counts against `@limit(keys)`.
+    /// The number of windows (under `groupwin`) or else of rows, or the number of groups if that is
+    /// larger. The engine compares it with `@limit(keys)` to tell whether the rule is near a limit.
     pub(super) fn items(&self) -> usize {
         self.windows.items(DataWindowState::row_count).max(self.groups.items(|_| 0))
     }

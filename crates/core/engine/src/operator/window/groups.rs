@@ -40,7 +40,8 @@ pub(super) struct Grouping {
     removes_by_value: bool,
     /// Whether there is one result for each group that changed, rather than one for each row.
     per_group: bool,
-    /// Whether leaving rows or changed groups give results on the remove stream.
+    /// Whether retractions are evaluated, for leaving rows or changed groups. Besides the remove
+    /// stream, `output all` and `output first` need them in a rule with `group by`.
     retracts: bool,
     /// Whether only the arriving row can give a result: the rule has no results per group, no
     /// remove stream and no output clause.
@@ -73,7 +74,8 @@ pub(super) enum Incoming<'a> {
     /// No row enters: the change consists only of rows that expire from this window.
     Expiry(&'a DataWindowState),
     /// Rows that no window holds, such as those of a join. [`Grouping::apply_change`] sets their
-    /// marks. A row with id 0 gives results, but is not aggregated.
+    /// marks. Id 0 means that a row also leaves in this change: it gives results, but is not
+    /// aggregated.
     Rows(&'a mut [WindowRow]),
 }
 

@@ -302,8 +302,8 @@ impl WindowState {
         }
     }
 
-    /// A constant-time measure of the state's size: the number of its rows, windows or groups,
-    /// whichever is largest. Zero for a filter and for sliding and tumbling aggregates.
+    /// A constant-time measure of the state's size: its rows (or `groupwin` windows) or its groups,
+    /// whichever are more. Zero for a filter and for sliding and tumbling aggregates.
     pub(crate) fn items(&self) -> usize {
         match self {
             Self::Filter | Self::Sliding(_) | Self::Tumbling(_) => 0,

@@ -38,7 +38,8 @@ pub(super) struct OutputClause {
     uses_stream: [bool; 2],
     /// The most groups that one key's [`OutputState`] may remember.
     max_keys: usize,
-    /// Whether consecutive intervals give the same results if no row enters or leaves in them.
+    /// Whether consecutive intervals give the same results if no row enters or leaves in them. If
+    /// so, the timer can skip ahead after an interval that gave none.
     idle_intervals_are_alike: bool,
 }
 

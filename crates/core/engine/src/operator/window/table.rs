@@ -26,7 +26,8 @@ pub(crate) struct TableState {
     pub(crate) rows: IndexedRows,
     /// A window for each `groupwin` key, which decides when that key's rows expire.
     windows: Keyed<DataWindowState>,
-    /// Whether the store has ever had a row for this key.
+    /// Whether the store has ever had a row for this key. A context, whose rows are its partitions,
+    /// uses this to begin its initial partitions (as for `start @now`) only once.
     pub(crate) has_been_used: bool,
 }
 

@@ -198,7 +198,8 @@ impl LatestRows {
         self.added += 1;
     }
 
-    /// Counts a row without storing it, and drops the stored rows, which are no longer the latest.
+    /// Counts a row without storing it, as when evidence is off. Also forgets the stored rows,
+    /// which are no longer the latest.
     #[inline]
     fn skip(&mut self) {
         self.skipped += 1 + std::mem::take(&mut self.added);

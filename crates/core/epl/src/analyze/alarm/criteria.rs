@@ -250,7 +250,8 @@ impl CriteriaFinder<'_> {
         })
     }
 
-    /// Whether an expression is a `count` whose filter, if any, compares no number with a limit.
+    /// Whether an expression is a plain count of events. A `count` whose filter compares a number
+    /// with a limit is not: it measures the readings' values, and not how many arrive.
     fn is_count(&self, expr: &Expr) -> bool {
         match expr.op {
             Op::Cast => self.is_count(&expr.args[0]),
@@ -286,8 +287,9 @@ impl CriteriaFinder<'_> {
     }
 }
 
-/// Rewrites `between`, which is false for a missing value, to be null instead. It adds `or x < x`,
-/// which is null for a missing value and false for any other.
+/// Rewrites `between`, which is false for a missing value, to be null instead, so that a missing
+/// reading gives no verdict. It adds `or x < x`, which is null for a missing value and false for
+/// any other.
 fn null_if_missing(expr: &Expr) -> Option<Expr> {
     let value = expr.args.first().filter(|_| matches!(expr.op, Op::Between { .. }))?;
     let missing = Expr::new(Op::Compare(Comparison::Less), vec![value.clone(); 2], Type::Bool);

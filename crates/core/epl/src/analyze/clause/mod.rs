@@ -17,7 +17,8 @@ impl RulePlanner<'_, '_> {
         self.clauses_with(select, &select.filter)
     }
 
-    /// Like [`Self::clauses`], but uses `written` in place of the statement's own `where`.
+    /// Like [`Self::clauses`], but uses `written` in place of the statement's own `where`. This
+    /// lets `match_recognize` move the `where` into its input's filter.
     pub(crate) fn clauses_with(
         &mut self,
         select: &Select,

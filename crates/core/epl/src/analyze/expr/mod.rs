@@ -31,8 +31,8 @@ pub(crate) struct ExprChecker<'c, 'a> {
     pub(crate) scope: Scope<'c, 'a>,
     /// The windows that aggregates and `prev` read.
     pub(crate) windows: DataWindows,
-    /// Whether rows come from a join, a store or a `match_recognize`, so that `prev` and `prior`
-    /// have no meaning.
+    /// Whether the rows come from a join, a store or a `match_recognize`. These apply any windows
+    /// themselves, so the rule's window operator has none, and `prev` and `prior` are refused.
     pub(crate) is_composed: bool,
     pub(crate) group_by: Vec<Expr>,
     pub(crate) accumulators: Vec<AccumulatorSpec>,

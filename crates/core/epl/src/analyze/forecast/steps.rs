@@ -158,7 +158,8 @@ fn push_node(pattern: &mut Pattern, node: Node) -> usize {
     pattern.nodes.len() - 1
 }
 
-/// Replaces a node with a [`Node::Attempt`] that has the node as its child.
+/// Replaces a node with a [`Node::Attempt`] that has the node as its child. `taken` has the steps
+/// that are already taken when the node starts.
 fn wrap_in_attempt(pattern: &mut Pattern, node: usize, taken: StepSet) {
     let child = push_node(pattern, pattern.nodes[node].clone());
     pattern.nodes[node] = Node::Attempt { child, taken, deadlines: deadlines(pattern, child) };
@@ -174,8 +175,8 @@ fn deadlines(pattern: &Pattern, node: usize) -> Vec<usize> {
     }
 }
 
-/// For each start position, the set of positions that a shortest match from it passes. The
-/// automaton must have 64 positions at most.
+/// The branches of a `match_recognize` for the forecaster: for each start position, the set of
+/// positions on a shortest path to a match. The automaton must have 64 positions at most.
 fn shortest_matches(automaton: &Automaton) -> Vec<StepSet> {
     let from = |start: &usize| {
         let (mut queue, mut seen) = (VecDeque::from([(*start, 1 << start)]), 1_u64 << start);

@@ -86,8 +86,9 @@ impl Analyzer<'_> {
     }
 }
 
-/// Computes [`ForecastSpec::column_dependencies`]: which output columns are known before the match.
-/// These are the columns that are the same for all of one entity's or sensor's events.
+/// Computes [`ForecastSpec::column_dependencies`]. A column that is the same for all of one
+/// entity's or sensor's events gets no dependencies, so it is known before the match. Any other
+/// gets one empty step set, which means that it is unknown until then.
 fn column_dependencies(draft: &Rule, measured: Option<&MeasuredFilter>) -> Vec<Vec<u64>> {
     let input = &draft.inputs[0];
     let mut constant_slots: Vec<usize> = fixed_slots(input).collect();
