@@ -14,8 +14,9 @@ use crate::rule::Rule;
 pub struct ForecastSpec {
     /// The rule's steps and settings, from which its forecasting model is built.
     pub outline: RuleOutline,
-    /// For each output column, the step sets that it depends on. Its value is known once a step of
-    /// each set has been taken, so an empty set means that it is unknown until the rule matches.
+    /// For each output column, a list of step sets, which tells a forecast when the column's value
+    /// is known: once a step of each set has been taken. With an empty list the value is always
+    /// known. If the list holds an empty set, the value is unknown until the rule matches.
     pub column_dependencies: Vec<Vec<StepSet>>,
     /// How to measure how close the rule is to matching. Set only for a rule with no steps, which
     /// compares a value or a window's aggregate with a threshold.
@@ -32,7 +33,8 @@ pub enum PredictionRole {
     /// The rule reads no predictions, and no other rule reads its predictions.
     #[default]
     Plain,
-    /// Other rules read this rule's predictions, or its forecast uses predicted events as steps.
+    /// The rule's predictions are sent to the [`Cascade`]: either other rules read them, or the
+    /// rule has a [speculative copy](Cascade::speculative) there.
     Producer,
     /// The compiler added the rule, to forward real events to the [`Cascade`].
     Forwarder,

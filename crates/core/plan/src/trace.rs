@@ -22,7 +22,7 @@ pub struct TracePlan {
     pub first_pass_through: usize,
     /// The program with the traced rule, rewritten to keep every field and each step's event time
     /// (in a slot after the event's fields). If the rule has a `where`, a second rule tests that as
-    /// its `having`.
+    /// its `having`, so that the rows that fail `where` can be explained too.
     pub traced: Program,
 }
 

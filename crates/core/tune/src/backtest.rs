@@ -27,8 +27,8 @@ pub struct Backtest {
     /// The score that counts episodes: each label counts once, and so does each run of alarms that
     /// touches no label.
     pub episode: Score,
-    /// The number of `false_alarms` per day, from the first sample to the last. `None` if those two
-    /// have the same time.
+    /// The number of `false_alarms` per day, from the first sample to the last, ignoring a first or
+    /// last sample that is far from all others. `None` if no time passes between them.
     pub false_alarms_per_day: Option<f64>,
     /// Like `false_alarms_per_day`, but divided by the sum of the days that each entity's samples
     /// cover.
@@ -49,7 +49,8 @@ pub struct Backtest {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Score {
-    /// The fraction of the alarms that were within a label.
+    /// `hits / (hits + false_alarms)`: of the samples or episodes with an alarm, the fraction that
+    /// are labelled.
     pub precision: f64,
     /// The fraction of the labelled samples or episodes that had an alarm.
     pub recall: f64,

@@ -123,9 +123,10 @@ impl fmt::Display for ScoringUnit {
 }
 
 impl ScoringUnit {
-    /// Chooses the default unit: episodes if the rule matches only once for many events by design
-    /// (`reports_once`), if any label is whole days, or if all labels are instants that a tolerance
-    /// has widened, and otherwise samples.
+    /// Chooses the default unit. It is episodes if a good rule would not match every labelled
+    /// sample: if the rule matches only once for many events by design (`reports_once`), if any
+    /// label is whole days, or if all labels are instants that a tolerance has widened. Otherwise
+    /// it is samples.
     pub(crate) fn suited_to(timeline: &Timeline, reports_once: bool) -> Self {
         let mut labels = timeline.labels.iter();
         let are_vague =

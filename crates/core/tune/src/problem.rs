@@ -51,7 +51,7 @@ struct Cache {
     tables: HashMap<Vec<u64>, (SharedTable, u64)>,
     /// How many lookups there have been. It serves as the clock for LRU eviction.
     uses: u64,
-    /// The size of the largest table built so far.
+    /// The size of the largest table built so far, used to estimate how many tables fit.
     largest_bytes: usize,
 }
 

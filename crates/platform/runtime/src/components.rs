@@ -105,7 +105,7 @@ pub fn partitions_of(stage: &str, partitions: u32) -> u32 {
 }
 
 impl Component {
-    /// Whether the component's work stops while `stream` is full.
+    /// Whether the component writes to `stream`, and must wait while it is full.
     pub fn waits_for(&self, stream: Stream) -> bool {
         stream.has_backpressure()
             && self.writes.iter().any(|filter| stream_of(filter) == stream.name)

@@ -18,7 +18,8 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(2);
 const FULL_CHECK_EVERY: u64 = 15;
 
 /// Creates the streams that are missing. If NATS refuses at the installation's first start, deletes
-/// the empty streams and tries once more. A second refusal deletes them again.
+/// the empty streams and tries once more. A second refusal deletes them again, so that they do not
+/// keep storage reserved.
 pub(crate) async fn create_streams(bus: &dyn Bus, options: &PlatformOptions) -> BusResult<()> {
     let Err(refusal) = create_missing_streams(bus, options).await else { return Ok(()) };
     if bus.usage(STATE.name).await.is_ok_and(|usage| usage.last_sequence > 0) {

@@ -37,7 +37,8 @@ impl<T> Merge<T> {
         Self { senders, watermarks, watermark, buffered: BTreeMap::new(), added: 0 }
     }
 
-    /// Changes the number of senders, and forgets their watermarks.
+    /// Changes the number of senders, as after a repartition, and forgets their watermarks. The
+    /// buffered items stay.
     pub fn restart(&mut self, senders: u32) {
         (self.senders, self.watermark) = (senders as usize, Stamp::START);
         self.watermarks.clear();

@@ -55,8 +55,9 @@ impl OpenAlarms {
         }
     }
 
-    /// The revision (update number) of `update`'s alarm that a list of alarms should show: the
-    /// latest until the alarm ends, and then the latest that says how it ended.
+    /// The revision (update number) that decides where `update`'s alarm stands in a list of alarms,
+    /// so that it is listed only once. It is the latest revision until the alarm ends, and then the
+    /// one that ended it or last corrected its end.
     pub fn listed_revision(&self, update: &Alarm) -> u32 {
         match (self.get(&update.id), self.amended.get(&update.id)) {
             (Some(latest), _) if latest.end_revision == 0 => latest.revision,

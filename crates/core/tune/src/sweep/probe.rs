@@ -26,9 +26,9 @@ impl SweepProgram {
     }
 }
 
-/// Returns the program's only reporting rule. `None` if there are several, if another rule reads
-/// its matches, if it uses a store or `match_recognize`, or if its results are held back, sorted,
-/// limited or deduplicated.
+/// Returns the program's only reporting rule, if its final condition can be removed and evaluated
+/// outside the engine. `None` if there are several, if another rule reads its matches, if it uses a
+/// store or `match_recognize`, or if its results are held back, sorted, limited or deduplicated.
 pub(crate) fn sole_rule(isolated: &mut Program) -> Option<&mut Rule> {
     let [number] = isolated.reporting_rules().collect::<Vec<_>>()[..] else { return None };
     let rules = isolated.rules_mut();

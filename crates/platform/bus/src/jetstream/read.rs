@@ -81,7 +81,8 @@ struct Puller {
     buffer_space: Arc<Semaphore>,
     /// Where failures are reported, so that a stalled reader can be detected.
     progress: ProgressReporter,
-    /// The mean size of the last pull's messages.
+    /// The mean size of the last pull's messages, used to estimate how much of [`WINDOW_BYTES`] the
+    /// next pull needs.
     mean_message_bytes: usize,
 }
 

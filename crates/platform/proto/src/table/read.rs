@@ -48,8 +48,9 @@ impl Table {
         (time_steps.is_empty() && number_steps.is_empty()).then_some(())
     }
 
-    /// Counts the rows without decoding them, provided that none has an id. Returns `None` if one
-    /// has, or if the table has lists or is malformed.
+    /// Counts the rows without decoding them, for a caller that forwards the table unchanged.
+    /// Returns `None` if a row has an id (and so may be a duplicate), or if the table has lists or
+    /// is malformed.
     pub fn count_if_no_ids(&self) -> Option<usize> {
         let (mut indexes, mut kinds, mut rows) = (&*self.shape_indexes, &*self.values.kinds, 0);
         if kinds.contains(&(ValueKind::List as u8)) {

@@ -11,7 +11,7 @@ pub enum HealthCondition {
     ComponentMissing,
     /// Part of a process does not work. Only this condition fails the readiness probe.
     NotReady,
-    /// A stage is behind its input, or cannot read it.
+    /// A stage is behind its input, cannot read it, or cannot store its output.
     Lagging,
     /// A stream is nearly at its size limit, and will soon refuse writes.
     StreamFull,

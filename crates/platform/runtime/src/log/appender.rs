@@ -236,6 +236,8 @@ impl Appender {
     async fn store(&mut self, mut envelope: Envelope, payload: Bytes) -> BusResult<()> {
         let stored = self.stored();
         let position = *envelope.position.get_or_insert(stored);
+        // Readers forget a long-idle subject, and then expect it to start with a first output. So
+        // if it has been emptied, name no previous position, which would look like a gap.
         let may_be_forgotten = self.fence == 0 && self.written.elapsed() > IDLE_WRITER_TIMEOUT / 2;
         envelope.follows = Some(if may_be_forgotten { Position::default() } else { stored });
         envelope.previous = self.previous;

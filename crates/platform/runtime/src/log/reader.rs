@@ -35,7 +35,8 @@ pub struct Entry {
     /// Whether messages between the cursor and this one were removed before they were read. From
     /// the default cursor, this includes messages that had already left the stream.
     pub follows_gap: bool,
-    /// When the subject's previous message's content reached ingest, or 0 if none has been read.
+    /// When the content of the subject's previous message reached ingest, in epoch milliseconds, or
+    /// 0 if none has been read. With `follows_gap`, this is the start of the lost period.
     pub previous_ms: i64,
     /// When the content arrived at ingest, and the trace that it belongs to.
     pub provenance: Provenance,

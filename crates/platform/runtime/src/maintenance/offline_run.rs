@@ -89,6 +89,7 @@ impl OfflineRun {
                         None => keep(subject, self.sequence, payload)?,
                         Some(reader) => reader.unprocessed.push_back(Entry {
                             sequence: self.sequence,
+                            // The highest serial, so that its output never counts as covered.
                             serial: u64::MAX,
                             subject,
                             payload,

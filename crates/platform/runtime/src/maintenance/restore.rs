@@ -100,7 +100,7 @@ async fn write_all(platform: &Platform, file: &[u8]) -> anyhow::Result<Vec<Parti
 struct AlarmSequenceMap {
     /// For each restored message's sequence in the backup, its sequence in the new stream.
     moved: BTreeMap<u64, u64>,
-    /// The stream's last sequence.
+    /// The last sequence of the new stream.
     end: u64,
 }
 

@@ -27,7 +27,8 @@ pub(crate) struct CheckpointStorage {
     /// The name of the partition's blob group, `STAGE-PARTITION`.
     name: String,
     entry: KvEntry,
-    /// The checkpoint, without its state once that has been [taken](Self::take_state).
+    /// The checkpoint as last read, without its state once that has been [taken](Self::take_state).
+    /// Callers edit it, for example its cursor, before [`Self::store`] writes it.
     pub(crate) stored: Checkpoint,
     /// Whether blobs of earlier checkpoints may still exist, and so need to be removed.
     may_have_blobs: bool,

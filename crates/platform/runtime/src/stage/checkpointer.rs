@@ -56,7 +56,8 @@ pub(super) struct Checkpointer {
     trimmed: HashMap<String, u64>,
     /// Raised while a full stream keeps checkpoints from being stored.
     failing: Indicator,
-    /// Set to ask the partition for a snapshot although it has read nothing new.
+    /// Set when NATS has lost the checkpoint's blob, to ask the partition for a new snapshot even
+    /// if it has read nothing new.
     pub(super) wants_snapshot: Arc<AtomicBool>,
 }
 

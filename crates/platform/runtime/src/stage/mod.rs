@@ -71,7 +71,8 @@ type RepartitionFn = fn(Vec<Bytes>, u32) -> anyhow::Result<Vec<Vec<u8>>>;
 /// One message of a partition's log.
 #[derive(Clone, Debug, Default)]
 pub struct StageInput {
-    /// The message's number in the stream.
+    /// The message's number in the stream, plus an offset that a restore raises so that no id is
+    /// reused. It therefore cannot be used to look the message up on the bus.
     pub sequence: u64,
     /// A suffix for ids, which distinguishes this message from an earlier one that had the same
     /// sequence before a power loss.
@@ -143,7 +144,8 @@ impl Outbox {
     }
 
     /// Passes a message to a stage, and returns how many items the message held. A malformed
-    /// message becomes a dead letter, and counts as 0.
+    /// message becomes a dead letter, and counts as 0. An empty message is skipped, unless it
+    /// follows a gap.
     pub(crate) fn run_handler(
         &mut self,
         (name, stage): (&str, &mut dyn Stage),

@@ -73,6 +73,8 @@ impl StageContext {
         self.stream.has_backpressure() && *self.fill.borrow() > 0.5
     }
 
+    /// Whether the input stream is over three quarters full, so that checkpoints and trimming
+    /// become urgent.
     pub(super) fn is_nearly_full(&self) -> bool {
         *self.fill.borrow() > 0.75
     }
