@@ -46,12 +46,15 @@ struct LivenessState {
     entities: BTreeMap<Text, Vec<SilenceTimer>>,
 }
 
+/// Measures how long one entity, or one of its sensors, has sent nothing.
 #[derive(Default, Serialize, Deserialize)]
 struct SilenceTimer {
     /// The sensor's name and MAC, or `None` if the timer is for the whole entity.
     sensor: Option<(Text, Text)>,
     /// The longest silence allowed. `None` once the timer is to be dropped.
     limit_ms: Option<i64>,
+    /// When the timer was last started, usually by a reading. The time is on [this timer's
+    /// clock](Self::clock_offset_ms).
     last_seen_ms: i64,
     /// The value of `last_seen_ms` when the reported silence began. `None` unless a silence has
     /// been reported and has not ended.
@@ -127,8 +130,8 @@ impl SilenceTimer {
             return self.silent_since_ms.take_if(|_| is_over).map(|_| (false, now_ms - since_ms));
         }
         let limit_ms = self.limit_ms.filter(|limit_ms| now_ms - self.last_seen_ms >= *limit_ms)?;
-        // Do not report a sensor while its whole entity is silent, so that a silent device gives
-        // one event and not one per sensor.
+        // If the whole entity has been silent for over half the sensor's limit, blame the entity
+        // and restart the sensor's timer. A silent device then gives one event, not one per sensor.
         if entity_silence_ms.is_some_and(|silence_ms| silence_ms > limit_ms / 2) {
             self.last_seen_ms = now_ms;
             return None;

@@ -93,7 +93,7 @@ impl EnricherState {
         let mut switches = Vec::from_iter(targets.iter_mut().map(|target| &mut target.switches));
         self.switches.redistribute(&mut switches, ahead_ms, target_of);
         // `reported` has only hashes of the entities' names, so it cannot be split by entity. Every
-        // target gets a copy, up to half of `MAX_REPORTED`.
+        // target gets a copy, up to half of `MAX_REPORTED`, which leaves space for new reports.
         for target in targets {
             target.counts = None;
             let spare = MAX_REPORTED / 2 - target.reported.len();

@@ -76,7 +76,8 @@ pub(super) struct SwitchReading {
     /// The whole reading, serialised, in case it later turns out to be a change.
     pub(super) encoded: Box<[u8]>,
     /// The position, from 1, of this reading's observation among all that the enricher has output
-    /// since it was last restored. Zero for a reading from before that.
+    /// since it was last restored. Zero for a reading from before that. A correction uses it to
+    /// find the observation, if that is still in the current batch of output.
     #[serde(skip)]
     pub(super) output_index: u64,
     /// The uptime at which the reading arrived.
@@ -192,7 +193,8 @@ impl Switches {
         has_capacity
     }
 
-    /// Makes a reading the switch's latest, whatever its time. Returns whether the state changed.
+    /// Makes a reading the switch's latest, whatever its time, and returns whether the state
+    /// changed. It keeps no history, so it is for input that needs no corrections, such as a file.
     pub(super) fn set_state(
         &mut self,
         sensor: SensorKey,

@@ -64,7 +64,9 @@ impl AlarmRules {
         }
     }
 
-    /// Makes the engine give verdicts for at least the rules that any entity in `fleet` needs.
+    /// Now and then, resets the watched rules to those that any entity in `fleet` needs. Most calls
+    /// do nothing. In between, rules become watched as they match, so none that is needed is
+    /// missed.
     #[inline]
     pub fn watch_fleet<T>(&self, fleet: &mut FleetConditions<T>, engine: &mut Engine) {
         fleet.scan_watched_rules().into_iter().for_each(|names| self.watch_named(names, engine));

@@ -137,8 +137,9 @@ impl<T> Keyed<T> {
         true
     }
 
-    /// Checks a [slot hint](Self::slot_hint). If the key in slot `hint` starts with the value
-    /// `part`, or `part` is `None`, marks the key as used and returns it with its state.
+    /// Checks a [slot hint](Self::slot_hint) for a key that has the single value `part`. If the
+    /// hint is right, marks the key as used and returns it with its state. A rule without a key
+    /// passes `None`, which skips the comparison.
     #[inline(always)]
     pub(crate) fn confirm_hint(
         &mut self,
@@ -255,7 +256,8 @@ impl<T> Keyed<T> {
         self.stored.slots[slot].last_use = self.stored.uses;
     }
 
-    /// If there are more than `cap` keys, the slots to evict, least recently used first.
+    /// If there are more than `cap` keys, the slots to evict to get [a little
+    /// below](amount_to_evict) `cap`, least recently used first.
     pub(crate) fn eviction_candidates(&self, cap: usize) -> Vec<usize> {
         if self.len() <= cap {
             return Vec::new();
@@ -306,6 +308,7 @@ impl<T> Keyed<T> {
         self.stored.slots.get(slot).map(|slot| &slot.state)
     }
 
+    /// [Removes](Self::remove) every key. The states are not reset, and new keys will reuse them.
     pub(crate) fn clear(&mut self) {
         (0..self.stored.slots.len()).for_each(|slot| self.remove(slot));
     }
@@ -406,9 +409,10 @@ impl<T> Keyed<T> {
         }
     }
 
-    /// Moves each key, with its state and its timer, to one of `targets`, none of which may ever
-    /// have removed a key. Returns a map from each parked timer to its target's index and the
-    /// equivalent parked timer in that target.
+    /// Moves each key, with its state and its timer, to one of `targets`. No target may ever have
+    /// removed a key, because a moved key would get that key's leftover state instead of its own.
+    /// Returns a map from each parked timer to its target's index and the equivalent parked timer
+    /// in that target.
     pub(crate) fn redistribute(
         self,
         targets: &mut [&mut Self],

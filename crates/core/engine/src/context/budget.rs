@@ -54,7 +54,8 @@ pub(crate) struct BudgetTracker {
     /// Whether part of the current key's state has been evicted, and that is not yet reported.
     #[serde(skip)]
     has_lost_part: bool,
-    /// Whether `@limit(keys)` has evicted a row or a group within a key since the last check.
+    /// Whether `@limit(keys)` has evicted a row or a group within a key since the last check. The
+    /// next check may then report a shortage.
     #[serde(skip)]
     pub(crate) has_reached_cap: bool,
 }
@@ -92,7 +93,9 @@ impl BudgetTracker {
         self.steps = self.steps.max(other.steps);
     }
 
-    /// Raises the step count to at least `steps`, without charging for the difference.
+    /// Raises the step count to at least `steps`, without charging for the difference. Call it
+    /// before restoring keys that were saved at that count: pattern nodes take their serial numbers
+    /// from the count, and new nodes must be numbered after the restored ones.
     pub(crate) fn skip_to(&mut self, steps: u64) {
         let skipped = steps.saturating_sub(self.steps);
         let Self { steps, steps_at_check, abort_at, estimate, .. } = self;

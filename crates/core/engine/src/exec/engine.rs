@@ -143,7 +143,8 @@ impl Engine {
         self.in_outage = was_in_outage;
     }
 
-    /// Declares that events may be missing from now on, so that no rule matches on their absence.
+    /// Treats all later time as an outage, so that no rule matches on the absence of events. This
+    /// is for input that is known to be incomplete, such as a backlog. It cannot be undone.
     pub fn expect_gaps(&mut self) {
         self.in_outage = true;
     }

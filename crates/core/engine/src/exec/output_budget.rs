@@ -159,8 +159,9 @@ impl OutputBudget {
         }
     }
 
-    /// Stops counting an entity's output in the current message against the budgets. `entity` lists
-    /// each value that can represent the entity in a key.
+    /// Stops counting an entity's output in the current message against the budgets, as after a
+    /// correction that has mostly repeated earlier results. `entity` lists each value that can
+    /// represent the entity in a key.
     pub fn refund_entity(&mut self, entity: &[Value]) {
         for output in self.rules.iter_mut().filter(|output| output.bytes > 0) {
             let own: usize = entity.iter().filter_map(|it| output.by_entity.remove(it)).sum();
@@ -169,9 +170,10 @@ impl OutputBudget {
         }
     }
 
-    /// Ends a message: adds each rule's counted output to its debt, and pays off `earned_bytes`
-    /// plus a fixed amount per record. A debt that still exceeds the budget gets an entity evicted
-    /// or the rule suspended.
+    /// Ends a message: adds each rule's counted output to its debt, and then reduces the debt by a
+    /// fixed amount per record plus `earned_bytes`, an extra credit that the caller grants (for
+    /// elapsed time, say). A debt that still exceeds the budget gets an entity evicted or the rule
+    /// suspended.
     pub fn end_message(&mut self, earned_bytes: usize, engine: &mut Engine, sink: Sink) {
         let records =
             self.records - std::mem::replace(&mut self.records_before_message, self.records);

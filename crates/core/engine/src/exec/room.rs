@@ -43,8 +43,8 @@ impl Engine {
         (0..rules.len()).filter(|rule| matches!(rules[*rule].keys.owners, Owners::Unknown))
     }
 
-    /// How many keys, rows, groups and attempts a rule holds. This is much cheaper than estimating
-    /// its size.
+    /// The count that `@limit(keys)` applies to, plus the rule's open attempts. It shows whether
+    /// the state has grown, much more cheaply than estimating its size.
     pub fn item_count(&self, rule: usize) -> usize {
         let keys = &self.scheduler.rules[rule].keys;
         capped_items(keys) + keys.state.budget.attempts
@@ -72,7 +72,9 @@ impl Engine {
         self.between_records(rule, sink, |it, cx| it.limits.fit_room(&mut it.keys, bytes, cx));
     }
 
-    /// Suspends a rule of a new engine until [`Self::resume`], without reporting a fault.
+    /// Keeps a rule of a new engine from running until [`Self::resume`], by marking it as suspended
+    /// without reporting a fault. A service uses this for a rule that has since been removed, when
+    /// it runs past events through an earlier version of the rules.
     pub fn disable_rule(&mut self, rule: usize) {
         let suspension =
             Suspension { time: Default::default(), exceeded: ExceededLimit::Room { kibibytes: 0 } };

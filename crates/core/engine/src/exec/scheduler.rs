@@ -192,9 +192,9 @@ impl Scheduler {
         hits.len() - rest.len()
     }
 
-    /// Runs `work`, which gives a rule the event or fires its timers, and returns true if the rule
-    /// must be rescheduled. With stores, an earlier join that is waiting runs first, and any change
-    /// to the rule's own store is passed on to its readers afterwards.
+    /// Calls `work`, which gives a rule the event or fires its timers. `work` returns true if the
+    /// rule must be rescheduled. With stores, an earlier join that is waiting runs first, and any
+    /// change to the rule's own store is passed on to its readers afterwards.
     #[inline(always)]
     fn activate(
         &mut self,

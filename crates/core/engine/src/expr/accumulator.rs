@@ -46,8 +46,9 @@ impl Accumulator {
         }
     }
 
-    /// An accumulator for a batch window, whose rows all leave together. Where the plan asks for a
-    /// list of all values, it keeps only the first and the last.
+    /// An accumulator for the specialised batch window, whose rows all leave together. Where the
+    /// plan asks for a list of all values, it keeps only the first and the last: that operator
+    /// refuses the rules that read any others.
     pub(crate) fn of_batch(plan: &plan::AccumulatorSpec) -> Self {
         let mut accumulator = Self::new(plan, RemovalOrder::Never);
         if plan.kind == AccumulatorKind::Values {

@@ -35,7 +35,8 @@ pub(crate) struct WindowHistory<'a> {
     pub(crate) rows: &'a VecDeque<WindowRow>,
     /// In a sort window, each row's sort key and id, in sort order.
     pub(crate) ranking: Option<&'a [(Key, u64)]>,
-    /// How many rows of the same batch arrived after the row that is being evaluated.
+    /// How many rows of the same batch arrived after the row that is being evaluated. `prev` skips
+    /// them, since it counts back from that row.
     pub(crate) age: usize,
 }
 

@@ -53,10 +53,10 @@ impl ConditionOperator {
             if let Some((step, row)) = self.take_step(taken, &attempt.row, event, offered, cx) {
                 attempt.progress.taken |= 1 << step;
                 cx.rows.recycle(std::mem::replace(&mut attempt.row, row));
-                return self.report(open, cx);
+                return self.report_or_complete(open, cx);
             }
-            // The event takes no further step. Restart the attempt from it only if the rule has no
-            // time limit and the event fits the step that opened the attempt.
+            // The event takes no further step. With a time limit, the attempt stays until that runs
+            // out. Without one, a new event for the step that opened the attempt starts it afresh.
             if self.within.is_some() || offered & 1 << attempt.opened_by == 0 {
                 return;
             }
@@ -67,7 +67,7 @@ impl ConditionOperator {
             let deadline = self.within.map(|limit| cx.now + limit);
             let progress = AttemptProgress { id: cx.open_attempt(), taken: 1 << step, deadline };
             *open = Some(OpenAttempt { progress, opened_by: step, row });
-            self.report(open, cx);
+            self.report_or_complete(open, cx);
         }
         cx.rows.recycle(nothing);
     }
@@ -107,7 +107,7 @@ impl ConditionOperator {
     }
 
     /// Signals that the attempt has advanced or, if it has taken every step, ends it with a match.
-    fn report(&self, open: &mut Option<OpenAttempt>, cx: &mut KeyContext) {
+    fn report_or_complete(&self, open: &mut Option<OpenAttempt>, cx: &mut KeyContext) {
         let is_complete = |taken: StepSet| taken.count_ones() as usize == self.steps.len();
         if let Some(done) = open.take_if(|attempt| is_complete(attempt.progress.taken)) {
             cx.signals.push(MatchSignal::Complete(done.row, Some(done.progress)));

@@ -179,7 +179,8 @@ impl MatchOperator {
     }
 
     /// Ends one attempt as if its time limit had run out. Returns true if that set a new timer, as
-    /// when an enclosing `every` restarts.
+    /// when an enclosing `every` restarts. The caller must know, because the timer counts from
+    /// `cx.now`, which may be the time on another entity's clock.
     pub(crate) fn evict(
         &self,
         state: &mut MatchState,

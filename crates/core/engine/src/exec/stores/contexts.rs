@@ -80,8 +80,8 @@ impl Scheduler {
             }))
         };
         let (mut begun, ended) = (moved(true), moved(false));
-        // Do not begin a partition that the same edit has already evicted, as happens when an edit
-        // adds more partitions than the budget allows.
+        // If one change to the store has both added and removed a partition's row, do not begin
+        // that partition. This happens when it adds more partitions than the budget allows.
         let evicted = HashSet::<&(Key, Key)>::from_iter(&ended);
         begun.retain(|partition| !evicted.contains(partition));
         drop(evicted);

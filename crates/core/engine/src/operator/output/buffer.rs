@@ -87,6 +87,7 @@ impl OutputBuffer {
         self.candidates.push(Candidate { is_removed, group: env.group_key.into(), row, result });
     }
 
+    /// Whether no completed change awaits the output clause. The change in progress does not count.
     pub(crate) fn is_empty(&self) -> bool {
         self.changes.is_empty()
     }

@@ -65,7 +65,7 @@ impl Emitter<'_, '_> {
         let results = self.projection.result_count;
         let removed = lineage.cause == RowCause::Departure;
         if removed {
-            self.projection.removed(env, lineage)
+            self.projection.evaluate_removed(env, lineage)
         } else {
             self.projection.inserted(env, lineage, self.cx)
         }

@@ -28,8 +28,9 @@ pub(crate) struct Projection {
     write: Option<Write>,
     /// `Some` if results are collected for an output clause, rather than sent at once.
     pub(crate) buffer: Option<Box<OutputBuffer>>,
-    /// For each column, when [`Self::preview`] can compute it: a list of step sets that must each
-    /// contain a taken step and, if the column simply equals a part of the key, that part's index.
+    /// For each column, the two ways in which [`Self::preview`] can know its value. It can evaluate
+    /// the column once each of the step sets has a taken step. Before that, if the column equals a
+    /// part of the rule's key, it can copy the part at the given index.
     previews: Vec<(Vec<StepSet>, Option<usize>)>,
     /// Tells the forecaster how close the rule is to firing. `None` if that is not needed.
     margins: Option<Box<MarginReporter>>,
@@ -55,7 +56,8 @@ pub(crate) struct Projection {
     removed: Vec<Value>,
     /// The evidence for each row in `removed`.
     removed_evidence: Vec<Option<Evidence>>,
-    /// How many insert-stream rows have passed `having`.
+    /// How many insert-stream results have been sent directly, without going through `buffer`.
+    /// Callers compare it before and after a row, to learn whether that row gave a result.
     pub(crate) result_count: u64,
 }
 
@@ -185,7 +187,7 @@ impl Projection {
     }
 
     /// Evaluates a row of the remove stream now, for [`Projection::flush`] to send.
-    pub(crate) fn removed(&mut self, env: &Env, lineage: Lineage) {
+    pub(crate) fn evaluate_removed(&mut self, env: &Env, lineage: Lineage) {
         let holds = passes(&self.having, env);
         if let Some(recorder) = self.recorder.as_mut().filter(|_| self.shows_removed) {
             recorder.trace_having(env, lineage.cause, holds);

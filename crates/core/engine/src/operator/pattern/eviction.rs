@@ -11,7 +11,8 @@ use crate::operator::key_context::KeyContext;
 /// For each pattern operator, whether each of its live nodes counts as an open attempt.
 ///
 /// The `b` of `a -> b` counts. If that `->` is itself inside the right-hand side of another, `b`
-/// counts only when `a` can match more than once.
+/// counts only when `a` can match more than once. Otherwise `b` just continues the attempt that the
+/// outer `->` has already counted.
 pub(super) fn counted_operators(plan: &plan::Pattern) -> Vec<bool> {
     let mut counted = vec![false; plan.nodes.len()];
     mark_counted(plan, plan.root, false, &mut counted);

@@ -37,6 +37,7 @@ pub(super) struct TreeUpdate<'r, 'v> {
     instant_repeats: usize,
     /// The current recursion depth in starting nodes. See [`MAX_DEPTH`].
     depth: usize,
+    /// Whether this update has set any timer. [`Pattern::evict`] returns it.
     pub(super) has_set_timer: bool,
 }
 
@@ -85,7 +86,7 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
                 Some(_) => {}
                 None => self.fail(node),
             },
-            CompiledNode::Every { child, .. } => self.start_again(node, *child),
+            CompiledNode::Every { child, .. } => self.start_every_operand(node, *child),
             CompiledNode::Not(child) => {
                 self.start(*child, (Some(node), 0), row);
                 if self.tree.is_alive(handle) {
@@ -144,7 +145,7 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
 
     /// Starts the operand of an `every` node. An operand that matches as soon as it starts would
     /// restart endlessly, so it is stopped instead.
-    fn start_again(&mut self, every: usize, operand: usize) {
+    fn start_every_operand(&mut self, every: usize, operand: usize) {
         self.tree[every].count = STARTING;
         let child = self.start(operand, (Some(every), 0), &self.tree[every].row.clone());
         let has_matched = std::mem::take(&mut self.tree[every].count) == MATCHED_AT_ONCE;
@@ -246,7 +247,7 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
             CompiledNode::Every { .. } if self.tree[parent].count != 0 => {}
             CompiledNode::Every { child, .. } => {
                 self.tree[parent].seen = None;
-                self.start_again(parent, *child);
+                self.start_every_operand(parent, *child);
             }
             CompiledNode::Not(_) => {}
             CompiledNode::FollowedBy(_) if self.tree[parent].first_child.get().is_some() => {}
@@ -271,7 +272,7 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
             CompiledNode::Every { child, distinct } => {
                 let is_new = distinct.as_ref().is_none_or(|it| self.remember_key(node, it, row));
                 if !matches!(self.pattern.operators[*child], CompiledNode::Atom(_)) {
-                    self.start_again(node, *child);
+                    self.start_every_operand(node, *child);
                 }
                 if is_new {
                     self.succeed(node, row, false);

@@ -150,8 +150,9 @@ impl BitsetNfa {
         })
     }
 
-    /// Processes a row. If the row completes a match, returns the positions that it takes, and
-    /// leaves the log unchanged.
+    /// Adds a row to the log, and returns `None`, unless the row completes a match. In that case it
+    /// returns the positions that the row takes, and leaves the log for the caller to read and
+    /// reset.
     #[inline(always)]
     pub(super) fn take_row(
         &self,
