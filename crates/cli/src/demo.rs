@@ -158,7 +158,8 @@ pub(crate) async fn demo(args: &DemoArgs) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Applies the demo's catalog and rules, starts `driver`, and prints results until it has ended.
+/// Applies the demo's catalog and rules, spawns `driver` (the task that sends the fleet's
+/// readings), and prints results until it has ended and no more results come.
 async fn apply_and_watch(
     server: Server,
     driver: impl Future<Output = anyhow::Result<()>> + Send + 'static,

@@ -52,7 +52,8 @@ pub(crate) struct SimulateArgs {
     #[arg(long, value_name = "N", value_parser = parse_speed, default_value = "1", requires = "to")]
     speed: f64,
 
-    /// The simulated start time [default: 2025-03-03T07:00:00Z; with --to, so as not to outrun now]
+    /// The simulated start time [default: 2025-03-03T07:00:00Z; with --to, now, or early enough
+    /// that no event is dated in the future at this --speed]
     #[arg(long, value_name = "TIME")]
     start: Option<jiff::Timestamp>,
 

@@ -79,7 +79,7 @@ pub(crate) fn explain(args: &ExplainArgs) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// The names of the rules that own the stores with these ids.
+/// The names of the stores with these ids. A store is named after the rule that holds it.
 fn store_names<'p>(program: &'p Program, ids: &BTreeSet<usize>) -> impl Iterator<Item = &'p str> {
     let is_wanted = |rule: &&Rule| rule.stores.own.as_ref().is_some_and(|it| ids.contains(&it.id));
     program.rules().iter().filter(is_wanted).map(|rule| &*rule.name)

@@ -51,7 +51,8 @@ impl InputProgress {
         if self.bar.is_hidden() { print() } else { self.bar.suspend(print) }
     }
 
-    /// Hides the bar while `print` runs, if standard output is a terminal too.
+    /// As [`Self::hide_while`], for a `print` that writes to standard output. If that is
+    /// redirected, the bar cannot garble it, and so stays visible.
     pub(super) fn hide_from_output<T>(&self, print: impl FnOnce() -> T) -> T {
         if self.output_is_terminal { self.hide_while(print) } else { print() }
     }

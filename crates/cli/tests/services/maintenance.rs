@@ -234,7 +234,8 @@ fn alarms_moved_into_one_partition_are_merged_and_the_merged_alarm_clears() {
         select avg(tons) as tons from Load#time(1 sec) group by yard having avg(tons) > 30;";
     let mut deployment = Deployment::start(Installation::new(&REPLAY_FLAGS[..2]), 16);
     deployment.apply(&deployment.file("yard.epl", RULES));
-    // Give each three yards the same millisecond, so that only some alarms begin at the same time.
+    // Yards share a millisecond in groups of three, so that the merge meets both alarms that began
+    // at the same time and alarms that did not.
     let send = |deployment: &Deployment, second: i64, yards: std::ops::Range<i64>, tons: u32| {
         let event = |yard: i64| {
             let time = 1_000 * second + yard / 3;

@@ -27,7 +27,8 @@ pub struct FleetConditions<T> {
     entities: HashMap<String, Conditions<T>>,
     /// When each entity's next timer is due, with the entity's name.
     timers: BTreeSet<(Timestamp, String)>,
-    /// The time of the first event of any entity.
+    /// The time of the first event of any entity, from which the windows behind the conditions with
+    /// no entity begin to fill. `None` until that event.
     start: Option<Timestamp>,
     /// How many more calls to `scan_watched_rules` return `None` before it scans again.
     #[serde(skip)]
@@ -219,8 +220,8 @@ impl<T: Clone> FleetConditions<T> {
         emit: EmitNamed<T>,
     ) {
         self.advance(time, emit);
-        // Search only the entities with a running timer: a condition without a timer cannot end
-        // just because past readings are lost.
+        // Search only the entities with a running timer. A condition without one is latched, or
+        // alarms on too few events, and the loss of past readings ends neither kind.
         let timed = self.timers.iter().map(|(_, other)| &**other);
         let candidates = entity.is_empty().then_some(timed).into_iter().flatten();
         let has_any =
@@ -242,8 +243,8 @@ impl<T: Clone> FleetConditions<T> {
         });
     }
 
-    /// Evicts [`EVICTION_BATCH`] entities. Idle entities go first, since they lose only the
-    /// estimate of how often they send readings.
+    /// Evicts [`EVICTION_BATCH`] entities. Idle entities go first, since they have no alarm to
+    /// lose.
     #[cold]
     fn evict_entities(&mut self, time: Timestamp, emit: EmitNamed<T>) {
         let named = self.entities.iter().filter(|(entity, _)| !entity.is_empty());

@@ -104,7 +104,9 @@ pub struct ScopedVerdict {
     /// A hash that identifies the reading's series (its sensor or group). Several series can share
     /// one alarm, which holds while the condition holds for any of them.
     pub series: u64,
-    /// How long the rule's window retains the readings that made the condition true.
+    /// The time after the last abnormal reading before which a `Normal` verdict does not take
+    /// effect. It is the window's length if the verdict is on a single event but the rule
+    /// aggregates over a window, which still holds the abnormal events. Otherwise it is zero.
     pub retention: Period,
 }
 

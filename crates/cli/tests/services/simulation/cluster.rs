@@ -127,7 +127,7 @@ async fn run_simulation(script: &[ScriptStep], mut rng: Option<fastrand::Rng>) -
                 *last = stored.await.unwrap();
             }
         }
-        if let Some(faults) = rng.as_mut().filter(|_| step.is_busy)
+        if let Some(faults) = rng.as_mut().filter(|_| step.has_readings)
             && faults.u8(..10) == 0
         {
             let victim = faults.usize(..replicas.len());

@@ -44,8 +44,8 @@ const COMPONENTS: [&str; 5] = ["ingest", "semantic", "matcher", "alarm-sink", "c
 /// What devices and destinations have observed. A power loss does not affect it.
 #[derive(Default)]
 struct ExternalLog {
-    /// For each truck whose reading was acknowledged: the times, in milliseconds, from sending to
-    /// the acknowledgement.
+    /// For each truck whose reading was acknowledged: the range from when the reading was sent to
+    /// when it was acknowledged, in simulated milliseconds.
     acknowledged: BTreeMap<String, RangeInclusive<i64>>,
     /// The alarms' ids, by rule and truck.
     alarms: BTreeMap<(String, String), BTreeSet<String>>,

@@ -35,8 +35,8 @@ pub(super) struct ScriptStep {
     pub(super) after_ms: i64,
     /// The log entries, each with its partition.
     pub(super) entries: Vec<(u32, Kind)>,
-    /// Whether any readings arrive in this step.
-    pub(super) is_busy: bool,
+    /// Whether any readings arrive in this step. Replicas are made to fail only after such steps.
+    pub(super) has_readings: bool,
 }
 
 /// What happens in one simulation: the arriving messages, the edits and any outage.
@@ -93,7 +93,7 @@ impl Scenario {
                 let change = Change { number, kind: Some(kind.clone()), ..Change::default() };
                 entries.extend((0..PARTITIONS).map(|to| (to, Kind::Change(change.clone()))));
             }
-            ScriptStep { after_ms, entries, is_busy: !messages.is_empty() }
+            ScriptStep { after_ms, entries, has_readings: !messages.is_empty() }
         };
         batches.into_iter().map(step).collect()
     }

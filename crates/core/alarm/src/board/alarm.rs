@@ -148,7 +148,8 @@ pub struct Origin {
     pub rule_set: String,
     /// The entity's name. Empty if the result is not about a single entity.
     pub entity: String,
-    /// Whether late events produced the result after its entity's clock had passed its time.
+    /// Whether late events produced the result after its entity's clock had passed its time. The
+    /// board treats a match that is late and not [tracked](Match::is_tracked) as part of a backlog.
     pub is_late: bool,
 }
 

@@ -41,7 +41,8 @@ pub(super) struct AlarmEntry<T> {
     pub(super) is_dismissed: bool,
     /// Whether the rule has lost state since the alarm was raised, so that an end proves nothing.
     pub(super) is_in_doubt: bool,
-    /// The caller's data stored with the episode, if it is from another match than the alarm's.
+    /// The episode's detail, if it differs from the alarm's. That happens when the alarm has taken
+    /// over a later episode, or was raised again within this one after an operator had closed it.
     pub(super) episode_detail: Option<T>,
 }
 

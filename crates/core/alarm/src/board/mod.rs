@@ -106,9 +106,9 @@ impl EpisodeKey {
 
     /// The range that covers every episode of an identity.
     fn range(identity: &Arc<Identity>) -> std::ops::RangeInclusive<Self> {
-        let key = |is_too_late, ms| Self {
+        let key = |is_backlog, ms| Self {
             identity: identity.clone(),
-            is_too_late,
+            is_too_late: is_backlog,
             raised: Timestamp::from_millis(ms),
         };
         key(false, i64::MIN)..=key(true, i64::MAX)
@@ -268,8 +268,8 @@ impl<T: Clone + Default> Board<T> {
         Transition { subject, kind, time, episode }: Transition<T>,
         listener: UpdateListener<T>,
     ) {
-        let is_too_late = origin.is_late && !is_tracked;
-        let key = EpisodeKey { is_too_late, ..EpisodeKey::new(&origin, &subject, episode.raised) };
+        let is_backlog = origin.is_late && !is_tracked;
+        let key = EpisodeKey { is_too_late: is_backlog, ..EpisodeKey::new(&origin, &subject, episode.raised) };
         let Origin { id, is_late, .. } = origin;
         let was = if let Kind::Corrected { was_raised } = kind { was_raised } else { key.raised };
         // If a closed alarm has the same key, remove it so that this episode gets a new alarm.
@@ -304,8 +304,9 @@ impl<T: Clone + Default> Board<T> {
         listener: UpdateListener<T>,
     ) {
         let is_continued = |(other, open): &(&EpisodeKey, &AlarmEntry<T>)| {
-            // An untracked alarm that ended for lack of matches is treated as still holding if the
-            // new episode began before that end: the alarm's next match was then still in flight.
+            // The matcher's new episode takes over an untracked alarm that still holds. An alarm
+            // that ended for lack of matches counts as holding if the new episode began before that
+            // end, since the episode's match was then only delayed on its way to the board.
             let lasts = open.end.is_none_or(|(end, why)| why == Reason::Lapsed && key.raised < end);
             let is_handed_over = lasts && entry.is_tracked && !open.is_tracked;
             let recurs =
@@ -350,8 +351,8 @@ impl<T: Clone + Default> Board<T> {
         let Match { origin, time, rule, is_tracked, signal, detail } = matched;
         let Signal { key, sensor, quantity, level, .. } = signal;
         let subject = Subject { rule, key, sensor, quantity };
-        let is_too_late = origin.is_late && !is_tracked;
-        let key = EpisodeKey { is_too_late, ..EpisodeKey::new(&origin, &subject, time) };
+        let is_backlog = origin.is_late && !is_tracked;
+        let key = EpisodeKey { is_too_late: is_backlog, ..EpisodeKey::new(&origin, &subject, time) };
         let Origin { id, is_late, .. } = origin;
         let first = key.with_raised_time(Timestamp::from_millis(i64::MIN));
         let latest = self.entries.range(first..=key).next_back().filter(|(_, it)| it.holds());

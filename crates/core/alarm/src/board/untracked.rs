@@ -1,6 +1,6 @@
 //! Derives the starts and ends (*transitions*) of conditions from matches alone. This is for the
-//! conditions that the matcher does not track: those of rules that read predictions, and of events
-//! beyond the horizon.
+//! conditions that the matcher does not track: those of rules that read predictions, of events
+//! beyond the horizon (a *backlog*), and of entities that did not fit in the matcher's table.
 //!
 //! Conditions are grouped by [`Owner`]: a rule set and an entity. Timers here are in the board's
 //! *running time*, a clock that stops during outages. A *detail* (`T`) is the caller's data from a
@@ -47,9 +47,9 @@ struct OwnerState<T> {
     conditions: Conditions<IdAndDetail<T>>,
     /// The event time and the running time of the owner's last match.
     last_match: (Timestamp, Timestamp),
-    /// Whether the next timer must make latched conditions (which last until a match clears them)
-    /// end when matches stop. Set by a match from beyond the horizon, whose clearing match may
-    /// never come.
+    /// Whether to [unlatch](Conditions::unlatch) the conditions 1 ms after the last match, so that
+    /// they end when matches stop. Set by a match from a backlog, whose clearing match may never
+    /// come.
     must_unlatch: bool,
 }
 
@@ -76,8 +76,8 @@ impl<T> Default for Untracked<T> {
 }
 
 impl Owner {
-    pub(super) fn of(identity: &Identity, is_too_late: bool) -> Self {
-        Self { rule_set: identity.rule_set.clone(), entity: identity.entity.clone(), is_too_late }
+    pub(super) fn of(identity: &Identity, is_backlog: bool) -> Self {
+        Self { rule_set: identity.rule_set.clone(), entity: identity.entity.clone(), is_too_late: is_backlog }
     }
 }
 
@@ -120,7 +120,7 @@ impl<T: Clone> Untracked<T> {
             signal.verdict.take_if(|_| state.conditions.get(&subject).is_none());
         }
         signal.policy.basis = Basis::Matches;
-        let is_too_late = owner.is_too_late;
+        let is_backlog = owner.is_too_late;
         found.extend(self.edit(Arc::new(owner), running, |state, emit| {
             let OwnerState { conditions, last_match: (latest, _), .. } = state;
             // Backlogs arrive in any order. If this match is older than the previous one by at
@@ -132,7 +132,7 @@ impl<T: Clone> Untracked<T> {
             }
             let time = if conditions.is_empty() { time } else { time.max(*latest) };
             conditions.handle_match(&rule, signal, time, || (origin.id, detail), emit);
-            (state.last_match, state.must_unlatch) = ((time, running), is_too_late);
+            (state.last_match, state.must_unlatch) = ((time, running), is_backlog);
         }));
         found
     }
@@ -147,8 +147,8 @@ impl<T: Clone> Untracked<T> {
     }
 
     /// Forgets a condition without emitting a transition.
-    pub(super) fn forget(&mut self, identity: &Identity, is_too_late: bool) {
-        let owner = Arc::new(Owner::of(identity, is_too_late));
+    pub(super) fn forget(&mut self, identity: &Identity, is_backlog: bool) {
+        let owner = Arc::new(Owner::of(identity, is_backlog));
         self.edit(owner, Timestamp::default(), |it, _| _ = it.conditions.remove(&identity.subject));
     }
 
@@ -163,7 +163,8 @@ impl<T: Clone> Untracked<T> {
     }
 
     /// Accounts for an outage of this length, in which event time advanced and running time did
-    /// not, so that it counts towards no delay.
+    /// not, so that it counts towards no delay. Backlogs are skipped, as their events are dated
+    /// before the outage.
     pub(super) fn cross_outage(&mut self, length: Period) {
         for owner in Vec::from_iter(self.states.keys().filter(|it| !it.is_too_late).cloned()) {
             self.edit(owner, Timestamp::default(), |state, _| {
@@ -177,14 +178,14 @@ impl<T: Clone> Untracked<T> {
     /// time of its last match.
     pub(super) fn adopt(
         &mut self,
-        (identity, is_too_late): (&Identity, bool),
+        (identity, is_backlog): (&Identity, bool),
         condition: Condition<IdAndDetail<T>>,
         last_match: (Timestamp, Timestamp),
     ) {
         let mut conditions = Conditions::default();
         conditions.insert(Arc::new(identity.subject.clone()), Box::new(condition));
-        let state = OwnerState { conditions, last_match, must_unlatch: is_too_late };
-        self.merge(Arc::new(Owner::of(identity, is_too_late)), state);
+        let state = OwnerState { conditions, last_match, must_unlatch: is_backlog };
+        self.merge(Arc::new(Owner::of(identity, is_backlog)), state);
     }
 
     /// Moves every condition to the one of `targets` that `target_of` picks. The targets' running

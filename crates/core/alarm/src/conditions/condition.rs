@@ -67,8 +67,8 @@ pub(crate) struct Condition<T> {
     cadence: Cadence,
     /// The ids of the series whose last reading made the condition true, newest first.
     series: Vec<u64>,
-    /// Whether more than one series has made the condition true. The episode's detail may then come
-    /// from a series that is no longer in `series`.
+    /// Whether more than one series has made the condition true. If so, a repartition, which moves
+    /// the condition by its detail, may separate it from some of the series in `series`.
     had_many_series: bool,
     /// For a rule that alarms on too few events: when the newest `group by` group behind the
     /// condition had its first event.
@@ -86,7 +86,8 @@ pub(crate) struct Condition<T> {
 pub(super) struct TimerContext {
     /// The usual interval between the entity's events, with a burst counted as one.
     pub(super) interval: Option<Period>,
-    /// Whether the subject is one sensor, which may report less often than its entity.
+    /// Whether the subject is one sensor. A sensor may report less often than its entity, so until
+    /// its own interval is known, it takes at least [`DEFAULT_STALE_AFTER`] to go stale.
     pub(super) is_sensor: bool,
     /// When the rule's window began to fill: it has missed no event since.
     pub(super) filling_since: Option<Timestamp>,
@@ -284,8 +285,9 @@ impl<T> Condition<T> {
         }
     }
 
-    /// Applies a match whose verdict is not `Abnormal`. This only affects latched conditions and
-    /// those that matches decide: [`Self::apply_verdict`] handles those that readings decide.
+    /// Applies a match whose verdict is not `Abnormal`. A `Normal` match turns a latched condition
+    /// false, or abandons the on delay of one that [lapses](Policy::lapses). A `Deadband` match
+    /// restarts a lapsing condition's off delay. Other conditions use [`Self::apply_verdict`].
     pub(super) fn apply_other_match(&mut self, verdict: Verdict, time: Timestamp) {
         let is_pending = matches!(self.phase, Phase::Pending { .. });
         let lapses = self.policy.lapses();

@@ -1,6 +1,6 @@
 //! Records when each `group by` group of one rule had its first event, and so began to fill its
 //! window. A rule that alarms on too few events must not raise an alarm until that window has
-//! filled. A group is identified by the hash of its series.
+//! filled. A group is identified by a hash, [`ScopedVerdict::series`].
 
 use std::collections::BTreeMap;
 

@@ -26,7 +26,9 @@ pub struct Enricher {
     catalog: Arc<Catalog>,
     layouts: LayoutCache,
     state: EnricherState,
-    /// How many readings [`Self::apply_by_time`] has output.
+    /// How many readings earlier calls of [`Self::apply_by_time`] have enriched and output. Stored
+    /// switch readings are numbered on from this, so that a correction can tell whether a reading's
+    /// observation is still in the current output, and where.
     output_count: u64,
 }
 
@@ -124,7 +126,8 @@ impl Enricher {
         late_events
     }
 
-    /// Enriches `input`. Switch readings are ordered by time given `uptime_ms`, or else by arrival.
+    /// Enriches `input`. If `uptime_ms` (the arrival time) is given, switch readings are inserted
+    /// into their history in time order. Otherwise they count as happening in input order.
     #[inline]
     fn enrich(
         &mut self,
