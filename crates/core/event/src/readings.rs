@@ -53,8 +53,9 @@ pub struct Reading {
     pub entity: Text,
     /// The sender's id for the reading, used to drop retries. May be empty.
     pub id: Text,
-    /// The reading's sequence number among the readings from the same sender, counted from 1. Zero
-    /// until ingest assigns it.
+    /// The reading's sequence number among those from the same sender, counted from 1, or zero if
+    /// it has none. On the replay clock, the semantic service replaces it with the number of the
+    /// reading's stamp, which orders the events of all senders.
     pub number: u64,
 }
 

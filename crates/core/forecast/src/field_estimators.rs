@@ -67,7 +67,8 @@ fn columns(pending: u64) -> impl Iterator<Item = u8> {
 
 impl FieldEstimators {
     /// Learns from a firing's `row`. `pending` has a bit for each column to learn. `known` has the
-    /// numeric inputs at the time of the forecast; `known[0]` must not be NaN.
+    /// numeric inputs at the time of the forecast. `known[0]` must not be NaN, because its
+    /// regression also supplies the column's mean.
     pub(crate) fn add(&mut self, pending: u64, known: &[f64], row: &[Value]) {
         for number in columns(pending) {
             let Some(value) = row.get(usize::from(number)) else { return };

@@ -52,8 +52,9 @@ pub struct Forecaster {
     models: Vec<Option<Model>>,
     /// A lower bound on when the next timer of any model is due.
     next_due: Option<Timestamp>,
-    /// For each rule, whether other rules read its predictions.
-    has_readers: Vec<bool>,
+    /// For each rule, whether its predictions and firings are passed to the cascade: other rules
+    /// read its predictions, or predictions may stand in for its steps.
+    feeds_cascade: Vec<bool>,
     /// Runs the rules that read predictions. `None` if there are none.
     cascade: Option<Cascade>,
     /// See [`Options::report_all`].
@@ -83,7 +84,7 @@ impl Forecaster {
         Self {
             models: models.collect(),
             next_due: None,
-            has_readers: program.rules().iter().map(is_producer).collect(),
+            feeds_cascade: program.rules().iter().map(is_producer).collect(),
             cascade: Cascade::new(program, options.min_probability.or(options.precision)),
             report_all: options.report_all,
         }
@@ -134,7 +135,7 @@ impl Forecaster {
         };
         self.fire_timers(progress.time, sink);
         let Some(model) = &mut self.models[rule] else { return };
-        let mut cascade = self.cascade.as_mut().filter(|_| self.has_readers[rule]);
+        let mut cascade = self.cascade.as_mut().filter(|_| self.feeds_cascade[rule]);
         model.handle(&progress, &mut |notice| {
             if let Some(cascade) = &mut cascade {
                 cascade.extend(CascadeInput::of_notice(rule, notice, false));
@@ -152,7 +153,8 @@ impl Forecaster {
             for (rule, model) in self.models.iter_mut().enumerate() {
                 let Some(model) = model else { continue };
                 model.fire_timers(just_after, &mut |notice| {
-                    if let Some(cascade) = self.cascade.as_mut().filter(|_| self.has_readers[rule])
+                    if let Some(cascade) =
+                        self.cascade.as_mut().filter(|_| self.feeds_cascade[rule])
                     {
                         cascade.extend(CascadeInput::of_notice(rule, notice, true));
                     }

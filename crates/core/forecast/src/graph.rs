@@ -51,8 +51,9 @@ pub struct Edge {
     /// The fraction that fired, of the ended attempts that have been in exactly this state. `None`
     /// if none has ended.
     pub probability: Option<f64>,
-    /// Whether `probability` reaches the threshold, while that of every smaller subset of these
-    /// steps does not.
+    /// Whether these steps are a minimal set that predicts a firing: `probability` reaches the
+    /// threshold, while that of every smaller subset does not. False for a set that completes a
+    /// match, since that leaves nothing to predict.
     pub is_smallest: bool,
 }
 

@@ -79,7 +79,8 @@ impl WaitCounts {
 /// The probability of firing as a function of the time waited, for one set of steps taken.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct LifeTable {
-    /// The waits of finished attempts that [`Self::refresh`] has yet to merge into `finished`.
+    /// The waits of attempts that have been learned from since the last [`Self::refresh`], which
+    /// merges them into `finished`.
     pub(crate) fresh: WaitCounts,
     /// For each span, the firings and time at risk of finished attempts, with older ones decayed.
     finished: [(f32, f32); SPANS],

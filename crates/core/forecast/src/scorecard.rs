@@ -24,8 +24,8 @@ pub struct Scorecard {
     pub unfollowed: u64,
     /// The calibration table: forecasts grouped by probability, 0 to 0.1, 0.1 to 0.2, and so on.
     pub calibration: [CalibrationBin; 10],
-    /// The number of firings that could have been predicted, which is the denominator of the
-    /// recall. A window rule's unbroken run of matches counts once.
+    /// The number of firings, predicted or not, which is the denominator of the recall. A window
+    /// rule's unbroken run of matches counts once.
     pub(crate) onsets: u64,
     /// Ended attempts that had a prediction.
     predicted: u64,

@@ -26,9 +26,11 @@ impl ThresholdStats {
         }
     }
 
-    /// The lowest threshold whose predictions have reached `precision`, even with two more wrong
-    /// ones. Failing that, the lowest of at least `precision` that would reach it with two more
-    /// correct ones. Failing that, 0.99.
+    /// The lowest threshold whose predictions would still reach the target `precision` if two more
+    /// were wrong, as a margin for chance.
+    ///
+    /// If there is none, takes the lowest threshold that is at least `precision` and is not ruled
+    /// out yet: two more correct predictions would bring it to the target. Failing that, 0.99.
     pub(crate) fn lowest_reaching(&self, precision: f64) -> f64 {
         let ratio = |(predicted, correct): &(f32, f32), extra_correct: f32| {
             f64::from((correct + extra_correct) / (predicted + 2.0))

@@ -121,7 +121,8 @@ impl MarginTrend {
     }
 
     /// How many standard errors the margin is above zero, now or one forecast horizon ahead,
-    /// whichever is more. `line` is 0 for the quick line and 1 for the slow.
+    /// whichever is more. With too few readings, 1 if the latest margin is positive and otherwise
+    /// -1. `line` is 0 for the quick line and 1 for the slow.
     fn firing_score(&self, line: usize) -> f64 {
         let line = &self.lines[line];
         match line.score(0.0).zip(line.score(1.0)) {
@@ -131,8 +132,9 @@ impl MarginTrend {
         }
     }
 
-    /// When the slow line reaches zero, and the standard deviation of that time. `None` if it is
-    /// below zero and not rising, or has too few readings.
+    /// How many forecast horizons the slow line needs to rise to zero, and the standard error of
+    /// that. Both are 0 if it is there already. Otherwise `None` if it is not rising, or has too
+    /// few readings.
     fn crossing(&self) -> Option<(f64, f64)> {
         let line = &self.lines[1];
         if line.at(0.0) >= 0.0 {

@@ -67,5 +67,6 @@ impl<'a> Cell<'a> {
     }
 }
 
-/// The most fields that a reading from a message may have.
+/// The most fields of a reading from a message or from line protocol, of a mapping's source, or of
+/// an inferred schema.
 pub(crate) const MAX_FIELDS: usize = 1024;

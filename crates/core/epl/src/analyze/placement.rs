@@ -107,7 +107,8 @@ impl Placer<'_, '_> {
     }
 
     /// Finds the key of a rule over one stream: the slots of the fields by which all of its windows
-    /// and groups are already divided. If nothing divides them, the key is the key field.
+    /// and groups are already divided. A rule with no such division, and no state that entities
+    /// share, is divided by entity, through [`Options::key_field`](crate::Options::key_field).
     fn stream_key(&self, draft: &Rule) -> Result<Vec<usize>, NoKeyReason> {
         let Rule { windowing, output, inputs, .. } = draft;
         let mut separators: Vec<&[Expr]> = Vec::new();

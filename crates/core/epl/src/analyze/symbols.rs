@@ -8,14 +8,17 @@ use portent_plan::{ConditionText, Expr, StoreRef};
 /// A declared EPL context, which divides the state of the rules in it into context partitions.
 pub(crate) struct Context<'a> {
     pub(crate) name: &'a str,
-    /// The parts of a context partition's key. A rule reads each as `context.<name>`.
+    /// The parts of a context partition's key. A rule reads each as `context.<name>`. In a dynamic
+    /// context the key holds all that is known of a partition: for each level, an unnamed id, the
+    /// identifying fields, the start and end times, and the tagged events' fields.
     pub(crate) keys: Vec<Field>,
     /// For a context that is just `partition by`: the event types that it lists. Such a context
     /// creates a partition when the first event with that key arrives.
     pub(crate) members: Vec<KeyedType>,
     /// Set unless the context is a plain `partition by`.
     pub(crate) dynamic: Option<DynamicContext>,
-    /// The names of the key fields of the first type in `members`.
+    /// The names of the key fields of the first type in `members`. The placement of the context's
+    /// rules names its key by them.
     pub(crate) key_names: Vec<String>,
 }
 
@@ -48,7 +51,7 @@ pub(crate) struct DynamicContext {
     /// The fields of the tagged events that began a context partition. Each has its name, such as
     /// `a.id`, and its position in the partition's key.
     pub(crate) tagged: Vec<(String, usize)>,
-    /// The fields of the events that end a partition.
+    /// The fields of the tagged events that end a partition. A rule reads each as `context.<name>`.
     pub(crate) ending: Vec<Field>,
 }
 

@@ -179,7 +179,8 @@ pub(crate) struct Select {
     pub(crate) distinct: bool,
     pub(crate) columns: Vec<Column>,
     pub(crate) from: Stream,
-    /// The streams of a join, after the first.
+    /// The streams of a join, after the first. For `on … select`, `from` is the trigger, and this
+    /// holds the named window or table that is read.
     pub(crate) joined: Vec<Stream>,
     /// For `on … select`, whether it also deletes the selected rows. `None` for a plain `select`.
     pub(crate) deletes: Option<bool>,

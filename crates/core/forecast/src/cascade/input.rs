@@ -37,7 +37,8 @@ pub enum InputKind {
     Confirmed,
     /// A predicted attempt has failed.
     Failed,
-    /// A rule has fired, whether or not that was predicted.
+    /// A rule has really fired for a key, whether or not that was predicted. This ends, as fired,
+    /// that key's forecasts in which predictions stood in for the rule's steps.
     Match,
 }
 

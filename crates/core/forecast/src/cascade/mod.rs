@@ -30,6 +30,7 @@ pub enum CascadeOutput<'a> {
 
 type Sink<'s> = &'s mut dyn FnMut(CascadeOutput<'_>);
 
+/// One of the cascade's two engines, with the rules that it runs.
 struct RuleEngine {
     program: Program,
     engine: Engine,
@@ -129,8 +130,9 @@ impl Cascade {
         }
     }
 
-    /// Resets the budgets that limit the rules' output. Call this after each input message. Any
-    /// excess is not carried over to the next one, since a slow predictor delays no other service.
+    /// Resets the budgets that limit the rules' output. Call this after each input message. The
+    /// output of one message is not counted against the next, since a slow predictor delays no
+    /// other service.
     pub fn end_message(&mut self) {
         for RuleEngine { engine, limits, .. } in [&mut self.readers, &mut self.speculative] {
             let Some((_, budget)) = limits else { continue };

@@ -69,7 +69,8 @@ pub(super) struct Attempt {
     /// The extra data of a window rule's attempt. `None` for other rules.
     pub(super) sample: Option<WindowSample>,
     pub(super) ended_at: Option<Timestamp>,
-    /// The match's values, if the attempt has fired. Empty if no field had to be estimated.
+    /// The match's values, or `None` unless the attempt has fired. They only train the estimates of
+    /// unknown output columns, so the list is left empty if every forecast knew all the columns.
     pub(super) row: Option<Vec<Value>>,
 }
 
@@ -82,10 +83,12 @@ pub(super) struct WindowSample {
     /// The attempt's weight as a training example. It is lower the more the attempt overlaps
     /// earlier ones in time.
     pub(super) weight: f32,
-    /// The highest probability among the earlier open attempts for the same key and group. This
-    /// attempt can become the prediction only under a threshold above that.
+    /// The highest probability among the earlier open attempts for the same key and group. With a
+    /// threshold up to that, one of those would have been the prediction instead, so this attempt
+    /// counts only towards the precision of higher thresholds.
     pub(super) floor: f32,
-    /// Whether an earlier attempt for the same key and group is still an active prediction.
+    /// Whether an earlier attempt for the same key and group is still an active prediction. If so,
+    /// this attempt does not become a second prediction of the same firing.
     pub(super) is_preceded: bool,
 }
 

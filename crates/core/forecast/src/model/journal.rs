@@ -180,8 +180,9 @@ impl UndoJournal {
         self.next_number += 1;
     }
 
-    /// Whether to [relearn](Self::relearn) now. A `true` counts as a pass against the rate limit,
-    /// which lets one pass cover several cancellations.
+    /// Returns true if the caller should [relearn](Self::relearn) now, and records that it will.
+    /// The more attempts one retraining replays, the longer the next must wait
+    /// ([`ATTEMPTS_PER_MILLISECOND`]), so that one retraining can cover several cancellations.
     pub(super) fn is_relearning_due(&mut self, now: Timestamp) -> bool {
         let Some(from) = self.stale_from else { return false };
         let (then, attempts) = self.relearned;

@@ -193,17 +193,18 @@ impl LearnedState {
         }
     }
 
-    /// Whether [`Self::refresh`] is due. A refresh reads every unfinished attempt, so the number of
-    /// forecasts between refreshes grows with `unfinished`. Refreshes are more frequent while few
-    /// attempts have been learned from.
+    /// Whether [`Self::refresh`] is due. `unfinished` is the number of attempts that have not been
+    /// learned from yet. A refresh reads them all, so the more there are, the more forecasts pass
+    /// between refreshes. Refreshes are more frequent while few attempts have been learned from.
     pub(super) fn is_stale(&self, forecasts_since: usize, unfinished: usize) -> bool {
         let interval =
             if self.attempts < 4 * unfinished { unfinished / 16 } else { 2 * unfinished };
         forecasts_since > interval + (self.attempts / 32).min(64) + self.states.len() / 16
     }
 
-    /// Recomputes each state's chance of firing by time waited. Unfinished attempts count for their
-    /// wait up to `now`.
+    /// Recomputes each state's chance of firing by time waited. `unfinished` has the attempts that
+    /// have not been learned from yet, whether open or ended. Each counts for its wait up to `now`,
+    /// its deadline or its firing, whichever is first.
     pub(super) fn refresh<'a>(
         &mut self,
         unfinished: impl Iterator<Item = &'a Attempt>,

@@ -94,8 +94,8 @@ struct ModelState {
 }
 
 impl ModelState {
-    /// Recomputes the life tables, which give the chance of firing by time waited. Unfinished
-    /// attempts count for their wait up to `now`.
+    /// Recomputes the life tables, which give the chance of firing by time waited. They also count
+    /// the attempts that have not been learned from yet, whether open or ended.
     fn refresh(&mut self, now: Timestamp) {
         let unfinished = self.open.values().chain(self.ended.values());
         self.learned.refresh(unfinished.map(|attempt| &**attempt), now);

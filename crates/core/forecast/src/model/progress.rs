@@ -10,7 +10,8 @@ use portent_plan::StepSet;
 /// A model's input: the engine's report on one attempt or series.
 #[derive(Clone, Copy)]
 pub struct ProgressReport<'a> {
-    /// The engine's time when it made the report.
+    /// The engine's time when it made the report. For a cancellation, the time of the cancelled
+    /// match or of the first cancelled step.
     pub time: Timestamp,
     /// The rule's output row, as far as it is known.
     pub values: &'a [Value],
@@ -35,9 +36,9 @@ pub enum ProgressKind<'a> {
     Margins { margins: &'a [f64], holds: bool },
     /// A window rule has produced a match.
     Firing,
-    /// Late events have cancelled the attempt's steps from this time on.
+    /// Late events have cancelled the steps that the attempt took at or after the report's `time`.
     Cancellation { attempt: AttemptId },
-    /// Late events have cancelled the series' match at this time.
+    /// Late events have cancelled the match that the series had at the report's `time`.
     FiringCancellation,
 }
 

@@ -45,7 +45,7 @@ const SILENT_HORIZONS: i64 = 4;
 #[derive(Serialize, Deserialize)]
 pub(super) struct Series {
     trends: Trends,
-    /// The series' attempts, oldest first. Some may have expired.
+    /// The series' open attempts, oldest first. It may still list some that have since ended.
     attempts: Vec<AttemptId>,
     /// When the series was last forecast.
     forecast_at: Option<Timestamp>,

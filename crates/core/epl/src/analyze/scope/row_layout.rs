@@ -51,6 +51,7 @@ impl<'a> RowLayout<'a> {
         self.slots.iter().find(|(tagged, _)| *tagged == wanted).map(|(_, slot)| *slot)
     }
 
+    /// Adds a slot to the end of the row, and returns its index. The caller decides what it holds.
     pub(crate) fn claim_slot(&mut self) -> usize {
         self.width += 1;
         self.width - 1

@@ -109,8 +109,8 @@ impl<'a> RulePlanner<'_, 'a> {
     }
 
     /// Moves `where` into the stream's filter where possible, as Esper does for a rule with no
-    /// window. The move affects only rules that use `prior`, or read a variable that the same event
-    /// sets.
+    /// window. This changes the results only of rules that use `prior`, which then skips the events
+    /// that fail `where`, or that read a variable which the same event sets.
     fn move_where_to_filter(&self, Rule { matching, windowing, inputs, text, .. }: &mut Rule) {
         let reads_event_alone = |filter: &mut Expr| {
             let is_prior = |slot| self.exprs.priors.iter().any(|prior| prior.slot == slot);

@@ -12,8 +12,8 @@ use crate::diagnostic::Span;
 use crate::syntax::ast::{self, Column, Split, SplitBranch, Statement};
 
 impl<'a> Analyzer<'a> {
-    /// Plans each branch as its own rule. A split with an `@name` also reports the events that no
-    /// branch accepts.
+    /// Plans each branch as its own rule. A split with an `@name` gets one more rule, of that name,
+    /// whose matches are the events that no branch accepts.
     pub(crate) fn split(
         &mut self,
         statement: &'a Statement,

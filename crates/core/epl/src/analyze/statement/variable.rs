@@ -98,6 +98,7 @@ impl<'a> Analyzer<'a> {
 }
 
 impl StatementContext<'_, '_> {
+    /// Whether `store` holds a variable's value, rather than the rows of a window or a table.
     pub(crate) fn is_variable(&self, store: &StoreRef) -> bool {
         self.env.variables.iter().flat_map(|it| &it.store).any(|(own, _)| own.id == store.id)
     }
