@@ -39,16 +39,18 @@ pub struct AlarmSpec {
 pub struct Criterion {
     /// The point in the rule at which the test is made.
     pub evaluated_on: EvaluatedOn,
-    /// Conditions that pick the relevant events, such as `mac = 'AAA8'`. Other events give no
-    /// verdict.
+    /// The rule's conditions that are not numeric limits, such as `mac = 'AAA8'`. An event that
+    /// fails one gives no verdict, whereas one that fails a comparison ends the condition.
     pub selectors: Vec<Expr>,
-    /// The comparisons that make up the condition.
+    /// The limits, such as `temp > 30`, that must all hold for the alarm's condition to hold.
     pub comparisons: Vec<Expr>,
     /// The threshold of `@alarm`, with the expression of the column that it limits.
     pub threshold: Option<(Expr, Threshold)>,
-    /// Whether this test can start the alarm's condition. If not, it can only end it.
+    /// Whether this test can start the alarm's condition. False for a limit in the filter when a
+    /// later test, such as `having`, must hold too. Such a limit can only end the condition.
     pub can_raise: bool,
-    /// How long the events that made the condition true stay in the rule's window.
+    /// How long the events that made the condition true stay in the rule's window. A normal verdict
+    /// ends the condition no sooner than this long after it was last true.
     pub retention: Period,
     /// For each output column, its expression. `None` unless the column helps to identify the alarm
     /// and can be computed where this test is made.
@@ -67,8 +69,8 @@ pub enum EvaluatedOn {
     Row,
     /// Each result that is computed as rows enter the window, whether or not it passes `having`.
     Result,
-    /// Each row that is about to enter the window. This does not judge the condition; it only shows
-    /// that the row's group has had an event.
+    /// Each row that is about to enter the window. This does not judge the condition. It tells an
+    /// alarm on a lack of events when the window of the row's group began to fill.
     Arrival,
 }
 
@@ -120,7 +122,8 @@ impl AlarmSpec {
     /// The highest alarm level. The lowest is 0.
     pub const MAX_LEVEL: i64 = 6;
 
-    /// Whether this output row says that the alarm's condition holds.
+    /// Whether this output row can raise an alarm: the rule has alarms of its own, and the row is
+    /// beyond the threshold, if there is one.
     pub fn may_raise(&self, row: &[Value]) -> bool {
         self.level.is_some() && self.verdict(row) == Verdict::Abnormal
     }
@@ -131,7 +134,7 @@ impl AlarmSpec {
     }
 
     /// Pairs a criterion's verdict with the alarms that it applies to. `row` has the values of
-    /// [`Criterion::columns`], and `series` identifies the values of [`Criterion::series`].
+    /// [`Criterion::columns`], and `series` is a hash of the rule's key and [`Criterion::series`].
     pub fn scoped_verdict(
         &self,
         criterion: &Criterion,
@@ -143,8 +146,9 @@ impl AlarmSpec {
         ScopedVerdict { verdict, series, retention: criterion.retention, ..scope }
     }
 
-    /// Builds a scope whose verdict is unknown. It covers the alarms whose key, sensor and quantity
-    /// equal those in `row`. Columns that fail `is_known` match any alarm.
+    /// Describes which alarms `row` is about, as a [`ScopedVerdict`] whose verdict is unknown:
+    /// those whose key, sensor and quantity equal the row's. Columns that fail `is_known` match any
+    /// alarm.
     pub fn verdict_scope(&self, row: &[Value], is_known: impl Fn(usize) -> bool) -> ScopedVerdict {
         let part = |part: &AlarmPart| match part {
             AlarmPart::Column(column) if !is_known(*column) => None,
@@ -256,7 +260,8 @@ impl Rule {
         self.is_reported && self.alarm.as_ref().is_some_and(|alarm| alarm.level.is_some())
     }
 
-    /// Whether the rule's own results can end its alarms, rather than only another rule's match.
+    /// Whether the rule has alarms that can end without a match of a clearing rule: it has no
+    /// clearing rule, or it has a threshold that a value can return within.
     pub fn ends_own_alarms(&self) -> bool {
         let waits = |alarm: &AlarmSpec| alarm.cleared_by.is_some() && alarm.threshold.is_none();
         self.raises_alarms() && !self.alarm.as_ref().is_some_and(waits)

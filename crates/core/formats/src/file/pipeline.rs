@@ -59,6 +59,8 @@ struct TextInput {
     text: String,
     bytes_used: usize,
     next_line: u64,
+    /// Whether the decoder has run out of text, so that another chunk must be read before it goes
+    /// on.
     needs_text: bool,
     /// `Some` once the input has ended, with the error if it failed.
     end: Option<Result<(), ReadError>>,

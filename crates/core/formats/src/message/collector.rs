@@ -33,8 +33,8 @@ const MAX_OUTPUT_BYTES: usize = 256 << 20;
 #[derive(Default)]
 pub(crate) struct Collector {
     pub(crate) readings: Readings,
-    /// The indexes of the readings that are dated by the message's arrival. Readings without an id
-    /// need not be listed.
+    /// The indexes of the readings that are dated by the message's arrival. They serve to recognise
+    /// a retry by its id despite its new time, so readings without an id need not be listed.
     pub(crate) timed_by_arrival: Vec<usize>,
     /// The readings whose local time occurs twice because clocks go back, by index.
     pub(crate) repeated: BTreeMap<usize, RepeatedTime>,

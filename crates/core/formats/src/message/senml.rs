@@ -190,8 +190,9 @@ impl Record {
         self.v.or(self.s).is_some() || self.vb.is_some() || self.vs.is_some() || self.vd.is_some()
     }
 
-    /// Whether the record only sets base fields, and so gives no reading. A record with a base
-    /// value and a complete base name (not a prefix for later names) does give one.
+    /// Whether the record only sets base fields, and so gives no reading. It does give one if it
+    /// has a base value or sum, and its base name is complete: it neither ends in a separator nor
+    /// is extended by the `next` record's name.
     fn only_sets_bases(&self, next: Option<&Self>) -> bool {
         let Base { bn, bv, bs, .. } = &self.base;
         let is_prefix = bn.as_ref().is_none_or(|bn| bn.is_empty() || bn.ends_with(SEPARATORS))

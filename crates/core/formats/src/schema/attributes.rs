@@ -32,7 +32,8 @@ pub struct Attributes {
 
 impl Attributes {
     /// Returns the attributes `next`, with those of `self` kept as their history. `reached` gives
-    /// the time of each entity's latest event, up to which the old attributes still apply.
+    /// the time of each entity's latest event, up to which the old attributes still apply. An
+    /// entity that is not in `reached` gets no history.
     pub fn replaced_by<'e>(
         &self,
         mut next: Self,

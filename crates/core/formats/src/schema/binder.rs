@@ -84,7 +84,8 @@ struct Binding {
 enum FieldOrigin {
     /// The reading's value at this index.
     Column(usize),
-    /// The reading's value at this index, from which the reading's time may have been parsed.
+    /// The reading's value at this index, from which the reading's time may have been parsed. If it
+    /// is a date and the field is numeric, the field gets the reading's time in milliseconds.
     TimeColumn(usize),
     /// The reading's time, in milliseconds.
     Time,

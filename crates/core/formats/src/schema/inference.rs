@@ -66,8 +66,8 @@ struct TypeCounts {
 }
 
 impl SchemaInferrer {
-    /// Adds these readings to the sample. With `skips_time`, each reading's first field is its
-    /// time, and is left out.
+    /// Counts the types of these readings' values. With `skips_time`, each reading's first field is
+    /// its time, and is left out with any fields that complete it, such as a separate date.
     pub fn add(&mut self, readings: &Readings, skips_time: bool) {
         for (reading, values) in readings.iter() {
             let Some(shape) = reading.shape.as_ref() else { continue };

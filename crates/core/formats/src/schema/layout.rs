@@ -23,7 +23,7 @@ pub(crate) struct Layout {
     pub(crate) latest_type: Option<EventType>,
     /// Whether the names come from a table's header, so that missing values appear as blank cells.
     pub(crate) is_header: bool,
-    /// Whether no row has been read with this layout yet.
+    /// Whether the choice of time column has yet to be checked against the layout's first row.
     pub(crate) is_new: bool,
     /// The units from a row below the header that lists them, by column.
     pub(super) row_units: Vec<(usize, Unit)>,

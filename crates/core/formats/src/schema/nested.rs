@@ -196,7 +196,8 @@ impl<R: FnMut(&Cell<'_>, &Type, &mut Value) -> convert::Converted> NestedReader<
         }
     }
 
-    /// The slot of a nested field whose type is not a list at this depth, if there is one.
+    /// The slot of a nested field that cannot take an array at this depth, because its type has too
+    /// few list levels. `None` if all of them can.
     fn first_without_list(&self, parent: &NestedFields, depth: usize) -> Option<usize> {
         let is_list =
             |slot: usize| matches!(item_type(&self.fields[slot].ty, depth), Type::List(_));

@@ -59,7 +59,8 @@ struct Rewriter {
     is_escaped: bool,
     /// Whether whitespace has been skipped since the last byte that was copied.
     follows_space: bool,
-    /// The number of line ends read minus the number written.
+    /// The number of line ends read minus the number written. That many are written before the next
+    /// element, so that it keeps its line number. Negative if elements have shared a line.
     pending_line_ends: i64,
 }
 

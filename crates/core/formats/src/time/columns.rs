@@ -53,22 +53,25 @@ pub(crate) struct TimeColumns {
     pub(crate) notation: Notation,
     /// Whether the column was chosen by a name such as `time_ms`, which may also mean a duration.
     pub(crate) is_guess: bool,
-    /// In a Parquet file, the index of a column other than `main` that has a timestamp type.
+    /// In a Parquet file, a column other than `main` that has a timestamp type. It is never used
+    /// for the time, but is reported as a rival if `main` has a number too small to be a date.
     pub(crate) typed_instant: Option<usize>,
 }
 
 /// Other columns that may complete the main column's time. Whether they do is decided for each row.
 #[derive(Clone, Debug, Default)]
 enum Companion {
-    /// The main column stands alone.
+    /// No particular column completes the main one. A bare time of day still takes its date from
+    /// the row, if exactly one cell is a date.
     #[default]
     None,
     /// The index of a column with the date.
     Date(usize),
     /// Separate columns for the year, the month and the day.
     DateParts(DateParts),
-    /// A column with the time of day. If it holds a date too, `may_overrule` lets that replace the
-    /// main column's date. `may_overrule` is false if the user chose the main column.
+    /// A column with the time of day, for a main column that has only a date. If this column holds
+    /// a full timestamp and `may_overrule` is set, it is used instead of the main column.
+    /// `may_overrule` is false if the user chose the main column.
     Clock { column: usize, may_overrule: bool },
     /// Columns for the hour, and perhaps the minute and the second.
     ClockParts(ClockParts),
@@ -98,8 +101,8 @@ const MAX_NAME_BYTES: usize = 80;
 /// The worst [`rank`] of a time column's name, given to names such as `elapsed`.
 const ELAPSED_RANK: u8 = 3;
 
-/// Ranks a [non-standard](is_plain_time_name) column name as a candidate for the time column. Lower
-/// is likelier, and `None` rules it out.
+/// Ranks a column as a candidate for the time column, for when no column has a [usual
+/// name](is_plain_time_name). Lower is likelier, and `None` rules it out.
 fn rank(name: &TimeName) -> Option<u8> {
     let base = &*name.base;
     let has_unit = name.notation.count_unit != CountUnit::Unstated;
@@ -238,7 +241,8 @@ impl TimeColumns {
             && (others.next().is_none() || matches!(self.cell(cells, true), Ok(Cow::Owned(_))))
     }
 
-    /// A row's time as one cell. `has_unit` says whether the user has given the unit of numbers.
+    /// A row's time as one cell, which is `Cow::Owned` if several cells were joined to make it.
+    /// `has_unit` says whether the user has given the unit of numbers, so that `1300` is not 13:00.
     #[inline]
     pub(crate) fn cell<'c, 'a>(
         &self,

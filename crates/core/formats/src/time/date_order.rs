@@ -82,9 +82,9 @@ impl DateOrderDetector {
         }
     }
 
-    /// Guesses the year's position if no date has shown it. Assumes that the year is last if it
-    /// would be old as the first number, or if the last number is a recent year and dots separate
-    /// the numbers.
+    /// At the end of a lookahead, guesses the year's position if no date has shown it. Assumes that
+    /// the year is last if it would be old as the first number, or if the last number is a recent
+    /// year and dots separate the numbers. Otherwise the position stays unknown.
     pub(super) fn presume_year(&mut self) {
         let Some(date) = self.latest.filter(|_| self.is_year_first.is_none()) else { return };
         let is_last = self.is_old(date.first_year()) && date.last_year() > date.first_year()

@@ -176,7 +176,7 @@ fn assume_nanoseconds(count: i64) -> Result<TimeUnit, UnitAmbiguity> {
 /// Converts a number of `unit`s, spelt like `1234.5`, to whole milliseconds. `None` on overflow.
 pub(super) fn in_milliseconds(standard: &str, unit: TimeUnit) -> Option<i64> {
     let scaled = |shift| number::scale(standard, shift).map(|whole| whole.value);
-    // The product is in nanoseconds, which overflow an `i64` beyond 292 years.
+    // Multiply in `i128`: the product is in nanoseconds, which overflow an `i64` beyond 292 years.
     let times =
         |seconds: i128| (i128::from(scaled(9)?) * seconds).div_euclid(1_000_000).try_into().ok();
     match unit {

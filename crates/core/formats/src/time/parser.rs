@@ -25,8 +25,9 @@ const START_OF_1970: DateTime = DateTime::constant(1970, 1, 1, 0, 0, 0, 0);
 #[derive(Clone, Copy)]
 pub(crate) struct ParsedTime {
     pub(crate) instant: Timestamp,
-    /// Whether the cell holds a number in a unit that may not be milliseconds. A numeric field for
-    /// this column then gets that number, rather than `instant`.
+    /// Whether the cell holds a number in a unit that may not be milliseconds. If a schema declares
+    /// the time column as a numeric field, that field then gets the number as written. Otherwise it
+    /// gets `instant` in epoch milliseconds.
     pub(crate) has_own_number: bool,
 }
 
@@ -40,7 +41,8 @@ pub(crate) struct TimeParser {
     repeated_hours: RepeatedHourResolver,
 }
 
-/// Whether this text could denote `instant`, in some time zone and date order.
+/// Whether this text could be what `instant` was parsed from, in some time zone and date order. A
+/// bare time of day always could, since its date may have been in another column.
 pub(crate) fn could_denote(text: &str, instant: Timestamp) -> bool {
     /// An upper bound on any zone's offset from UTC.
     const MAX_OFFSET_MS: u64 = 16 * 3_600_000;
@@ -205,8 +207,8 @@ impl TimeParser {
         }
     }
 
-    /// Reads the time from a scalar in a JSON line. If the scalar is a date, replaces it by its
-    /// epoch milliseconds, which is the value for a numeric field.
+    /// Reads the time from a scalar in a JSON line. If the scalar is a date, also overwrites it
+    /// with its epoch milliseconds, in case a schema declares the time as a numeric field.
     ///
     /// Returns `None` if the line must take the general path instead, which may safely parse the
     /// time again.

@@ -154,8 +154,9 @@ impl Run {
         let times = &self.times_ms;
         let mut steps_back = (1..times.len()).filter(|&at| times[at] < times[at - 1]);
         let turn = steps_back.next().filter(|_| steps_back.next().is_none())?;
-        // Require that the row before or after the run fits a clock change too. Otherwise the step
-        // back may just be where one entity's history ends and the next one's starts.
+        // Require that the row before the run is earlier than the time stepped back to, or that the
+        // row after the run is later. Otherwise the step back may just be where one entity's
+        // history ends and the next one's starts.
         let is_attached = self.before_ms.is_some_and(|ms| ms < times[turn])
             || self.after_ms.is_some_and(|ms| ms > times[turn]);
         (is_attached && times[turn - 1] - times[turn] > beyond_ms).then(|| self.split_at(turn))

@@ -28,7 +28,7 @@ pub(crate) struct DecimalMarks {
 
 /// The meaning of an ambiguous number such as `1,234`.
 pub(crate) struct ResolvedNumber {
-    /// Whether the input's decimal mark is the comma, rather than the point.
+    /// Whether the number was read with the comma as the decimal mark, rather than the point.
     pub(crate) has_decimal_comma: bool,
     /// Whether the text already reads correctly with a decimal point, so that no mark need be
     /// recorded with the reading.

@@ -10,7 +10,8 @@ pub struct StoreRef {
     /// A name for the store that survives edits to the rules: its declared name, or else its number
     /// within its statement.
     pub label: String,
-    /// How many leading parts of the referring rule's key make up the store's own key.
+    /// How many leading parts of the referring rule's key make up the store's own key. A store in a
+    /// context has separate rows for each context partition; outside one, this is zero.
     pub key_prefix_len: usize,
 }
 

@@ -112,7 +112,8 @@ pub enum Op {
     Lookup(Box<Lookup>),
     /// A slot of the row that the innermost lookup has found.
     LookupField(usize),
-    /// The value in this slot of the result that is ending the context partition. Otherwise null.
+    /// While a context partition ends, the value in this slot of the match that ends it. Null at
+    /// any other time.
     TerminatingField(usize),
 }
 
@@ -228,8 +229,8 @@ impl Expr {
         Self::new(Op::Arithmetic(Arithmetic::Add), args, Type::Double)
     }
 
-    /// Whether the expression has an operator that satisfies `is_wanted`, and all its other
-    /// operators are [pure](Op::is_pure).
+    /// Whether the expression reads the kind of input that `is_wanted` picks, such as fields, and
+    /// no other kind: all its other operators are [pure](Op::is_pure). False for a constant.
     pub fn reads_only(&self, is_wanted: impl Fn(&Op) -> bool) -> bool {
         self.contains(&is_wanted) && !self.contains(|op| !op.is_pure() && !is_wanted(op))
     }

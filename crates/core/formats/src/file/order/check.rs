@@ -34,6 +34,7 @@ pub(super) struct OrderCheck {
     restart_run: u64,
     /// For the error message: the line where time last stepped back, and `clock_line` then.
     step_back: (u64, u64),
+    /// Whether the previous record was late.
     was_late: bool,
 }
 

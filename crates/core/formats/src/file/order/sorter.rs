@@ -102,7 +102,7 @@ impl<R: Records> Sorter<R> {
     }
 }
 
-/// Whether a time lies well outside the range of the sorted times.
+/// Whether a time lies outside the range of the sorted times by more than ten average gaps.
 fn is_apart_from(sorted_ms: &[i64], time_ms: i64) -> bool {
     let Some((first_ms, last_ms)) = sorted_ms.first().zip(sorted_ms.last()) else { return true };
     let margin_ms = 10 * (last_ms - first_ms) / sorted_ms.len() as i64;

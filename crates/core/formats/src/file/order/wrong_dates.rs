@@ -163,7 +163,8 @@ impl WrongDateFilter {
         DateCheck::Right
     }
 
-    /// If a time long before the accepted range is a wrong date, returns the latest accepted time.
+    /// Judges a time that is long before all accepted ones. Returns `None` if it is plausible, or
+    /// else the latest accepted time, for the error message to compare it with.
     fn refute_early(&self, time_ms: i64, later: &LaterTimes) -> Option<i64> {
         let is_far = self.earliest_ms - time_ms > self.latest_ms - self.earliest_ms;
         let comes_back = later.times_ms.last().is_some_and(|&ms| ms >= self.earliest_ms);
@@ -172,7 +173,7 @@ impl WrongDateFilter {
         (is_unset || is_far && (comes_back || is_small_end)).then_some(self.latest_ms)
     }
 
-    /// If a jump forward in time is a wrong date, returns the latest accepted time.
+    /// Like [`Self::refute_early`], for a time that is long after all accepted ones.
     fn refute_jump(&self, own: RecordTime, later: &LaterTimes) -> Option<i64> {
         let time_ms = own.time.millis();
         let jump_ms = own.time.millis() - self.latest_ms;
@@ -210,7 +211,8 @@ impl LaterTimes {
         self.times_ms.iter().filter(|ms| range_ms.contains(ms)).count()
     }
 
-    /// If the input's first time, `time_ms`, is a wrong date, returns a later record's time.
+    /// Judges the input's first time, `time_ms`, by the later ones. Returns `None` if it is
+    /// plausible, or else one of the later times, for the error message to compare it with.
     fn refute_first(&self, time_ms: i64) -> Option<i64> {
         if is_boot_date(time_ms) {
             let is_set = |ms: &i64| *ms >= FIRST_SET_MS.max(time_ms + 3 * YEAR_MS);

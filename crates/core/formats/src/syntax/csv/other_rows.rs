@@ -82,8 +82,8 @@ pub(super) fn is_title_again(cells: &[Cell<'_>], titles: &[String], width: usize
     !is_row && filled(cells).take(1).any(|first| titles.contains(&first_word(first)))
 }
 
-/// Whether a row of words gives the columns' units or types. If the row could be data, every word
-/// must be such a description; otherwise one is enough.
+/// Whether a row of words gives the columns' units or types. With `could_be_data`, as in a message
+/// whose rows need no time, every word must be a unit or type; otherwise one is enough.
 pub(super) fn is_units(cells: &[Cell<'_>], could_be_data: bool) -> bool {
     let describes = |text: &&str| {
         let bare = text.trim_matches(['(', ')', '[', ']']);

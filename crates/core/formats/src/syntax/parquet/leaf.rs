@@ -36,7 +36,7 @@ pub(super) struct ColumnValues {
     pub(super) values: Arc<Vec<Value>>,
     /// For each row, the index of its value.
     indexes: Vec<u32>,
-    /// Whether the values are a dictionary of texts.
+    /// Whether `values` is a dictionary of texts, so that [`Self::fits`] need not look at each one.
     is_dictionary: bool,
     /// Whether the column holds only the placeholder of [`Self::leave_unread`].
     is_unread: bool,
@@ -56,8 +56,9 @@ impl ColumnValues {
         self.values.iter().all(|value| convert::fits_or_widens(value, ty))
     }
 
-    /// Fills a column that no field needs with a non-null placeholder, so that its rows are not
-    /// mistaken for rows that have only a time.
+    /// Fills a column that is skipped with a non-null placeholder. Only a column that no field
+    /// needs is skipped, and only if every row is known to have more than a time, and so is no
+    /// tick.
     pub(super) fn leave_unread(&mut self, rows: usize) {
         if !self.is_unread {
             *self =
