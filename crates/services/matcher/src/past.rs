@@ -36,8 +36,8 @@ impl RemovedRules {
     }
 
     /// Finds the rules that are in the past versions `pasts` but not in `present`, marks them as
-    /// removed in `pasts`, and returns them. A rule is not marked if a remaining rule reads its
-    /// output, or has alarms that it clears.
+    /// removed in `pasts` so that corrections no longer run them, and returns them. A removed rule
+    /// is not marked if it feeds a remaining rule, or clears a remaining rule's alarms.
     pub(crate) fn find_and_mark(pasts: &mut VecDeque<PastRules>, present: &Deployment) -> Self {
         let mut removed = Self::default();
         for (set, rules) in pasts.iter().flat_map(PastRules::running_rules) {

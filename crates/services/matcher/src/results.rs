@@ -40,15 +40,16 @@ pub(crate) struct Results {
     /// version of its rule set.
     progress: BTreeMap<(u64, u64), Progress>,
     dead_letters: Vec<DeadLetter>,
-    /// Reports that rules have dropped state, still without their arrival times.
+    /// Reports that rules have dropped state. `Deployment::end_message` takes them, and fills in
+    /// their `arrival_ms`.
     pub(crate) shortages: Vec<Shortage>,
     /// Evicted keys whose alarms are not closed yet.
     pub(crate) evicted_keys: Vec<EvictedKey>,
     /// The notices that a rule has lost state, added since the last alarm transition. Kept to avoid
     /// sending duplicates.
     doubts: HashSet<Doubt>,
-    /// The partition's clock, if it passed into a new second during this input message. It is sent
-    /// to the predictor.
+    /// The event time that the partition has reached, if it passed into a new second during this
+    /// input message. On the live clock it is sent to the predictor, whose timers it advances.
     pub(crate) clock_ms: Option<i64>,
     /// Whether to send the console a new status report, because the rules, their limits or the
     /// counts of late events have changed.
@@ -200,8 +201,10 @@ impl Results {
         self.log(LogItem::Notice(Kind::Restatement(restatement), clock_ms));
     }
 
-    /// Sends the queued entries of the match log, with a clock tick every `interval_ms` so that the
-    /// alarm sink can time its alarms' delays. `watermark` is `None` on the live clock.
+    /// Sends the queued entries of the match log, with clock ticks by which the alarm sink times
+    /// its alarms' delays. On the live clock (`watermark` is `None`) there is a tick every
+    /// `interval_ms` and for each outage. On the replay clock there is one at `watermark`.
+    /// `interval_ms` is `None` if no rule raises alarms, and then only outages give ticks.
     pub(crate) fn send_match_log(
         &mut self,
         watermark: Option<Stamp>,

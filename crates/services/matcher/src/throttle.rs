@@ -39,6 +39,8 @@ pub(crate) struct Throttle {
 #[derive(Default, Serialize, Deserialize)]
 struct Holding {
     items: usize,
+    /// For each of the items, the size of the event that added it, summed. Entities' shares are
+    /// compared by this.
     bytes: usize,
     /// The end time and the length of the entity's last pause, both in milliseconds.
     pause: Option<(i64, i64)>,
@@ -108,7 +110,8 @@ impl Throttle {
     }
 
     /// Records that the rules hold `items` items. Returns true if they are near a limit
-    /// (`is_near`), and hold more than at any time since they came near it.
+    /// (`is_near`), and hold more than at any time since they came near it. Only such a new peak
+    /// can pause an entity, so state that stays level near a limit pauses none.
     pub(crate) fn update_peak(&mut self, items: usize, is_near: bool) -> bool {
         let before = self.peak_items;
         self.peak_items = if is_near { before.max(items) } else { 0 };

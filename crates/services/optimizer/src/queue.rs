@@ -1,7 +1,7 @@
 //! The queue of tuning jobs.
 //!
 //! Each job is one entry in NATS. A worker (an optimizer replica) claims a job by compare-and-set,
-//! and keeps rewriting the entry to show that it is alive. A entry that stops changing has lost
+//! and keeps rewriting the entry to show that it is alive. An entry that stops changing has lost
 //! its worker. If a worker's write conflicts, the job has been taken over or cancelled.
 
 use std::collections::BTreeMap;
@@ -16,7 +16,7 @@ use tokio::time::{Instant, timeout};
 
 /// A running job whose entry has not changed for this long has lost its worker.
 const KEEPALIVE_TIMEOUT: Duration = Duration::from_secs(5);
-/// How long to wait for a entry to change before looking for abandoned jobs.
+/// How long to wait for an entry to change before looking for abandoned jobs.
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 /// A job fails once this many workers have died running it, since it may be what kills them.

@@ -132,6 +132,7 @@ impl CascadeRunner {
         }
     }
 
+    /// Resets the rules' output budgets, after an input message.
     pub(crate) fn end_message(&mut self) {
         self.cascade.end_message();
     }

@@ -57,7 +57,8 @@ fn new_model(rule: &AnticipatedRule) -> Model {
     Model::new(rule.outline(), ForecastMethod::Learned, true)
 }
 
-/// Marks a prediction as failed, so that the rules that read it do not wait for its outcome.
+/// Turns a feed about an attempt that a correction has cancelled into a report that the attempt has
+/// failed, so that the rules that read its prediction stop waiting for its outcome.
 fn as_failed(input: CascadeInput) -> CascadeInput {
     CascadeInput { kind: InputKind::Failed, ..input }
 }

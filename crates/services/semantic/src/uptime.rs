@@ -20,7 +20,8 @@ const LONGEST_LEAD_MS: i64 = 10_000;
 pub(crate) struct Uptime {
     /// The latest arrival time, or 0 before the first.
     pub(crate) arrival_ms: i64,
-    /// The latest arrival at any ingest replica that was connected to the MQTT broker.
+    /// When a batch last arrived at an ingest replica that was not disconnected from the MQTT
+    /// broker. A long pause since then is an outage, even if other batches keep arriving.
     pub(crate) linked_ms: i64,
     /// The total time in which both ingest and the broker were up.
     pub(crate) uptime_ms: i64,

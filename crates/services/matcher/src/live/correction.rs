@@ -29,7 +29,7 @@ fn rollback_time(late: &LateChange) -> Timestamp {
 impl EntityDriver<'_> {
     /// Applies late changes to the entity's events. A change within the journal's reach causes a
     /// rollback. An older event runs as a backlog, unless it is less than the grace behind the
-    /// entity's clock; it then runs at the clock's time.
+    /// entity's clock; it then runs at the clock's time. An older withdrawal is ignored.
     #[inline(never)]
     pub(super) fn correct(&mut self, mut late: Vec<LateChange>) {
         late.sort_by_key(rollback_time);

@@ -41,7 +41,9 @@ const MAX_BUFFERED_IN_ALL: usize = 500_000;
 #[derive(Clone, Copy)]
 pub(crate) struct EventTime {
     pub(crate) time: Timestamp,
-    /// Whether the event arrived without delay, whatever the error of its entity's clock.
+    /// Whether the event arrived within the grace, once its entity's clock error is allowed for.
+    /// Such an event is forwarded with a later time if the watermark has passed it. Any other is
+    /// then not forwarded.
     pub(crate) is_prompt: bool,
 }
 
@@ -59,8 +61,10 @@ pub(super) struct EntityDriver<'a> {
 }
 
 impl EntityDriver<'_> {
-    /// Handles the event at `position` in the current chunk. An ordinary event that is in order
-    /// runs at once, as does one without an entity. Any other is buffered.
+    /// Handles the event at `position` in the current chunk. It runs at once if it has no entity,
+    /// or if it is in order and nothing suggests that an earlier event is still to come. It is
+    /// buffered if it is the entity's first, follows a gap or has a suspect time, or if the entity
+    /// already has buffered events or has recently sent out of order.
     #[inline]
     pub(super) fn handle_event(
         &mut self,
@@ -209,7 +213,8 @@ impl EntityDriver<'_> {
     }
 
     /// Runs the buffered events, the correction and the timers that are due. Timers do not fire for
-    /// an entity whose only date is over a year old.
+    /// an entity whose only date is over a year old: its device has probably started without a
+    /// clock.
     pub(super) fn wake(&mut self) {
         if !self.awaits_first_upload()
             && let Some(mut buffer) = self.entity.buffer.take()

@@ -83,6 +83,9 @@ impl FleetDelay {
         self.silence_ms += uptime_ms;
     }
 
+    /// Records an event's time, its entity's learned wait, and how far the watermark must trail the
+    /// wall clock for that entity. An event with an unusual delay does not hold the watermark back,
+    /// unless its entity is new.
     #[inline]
     pub(super) fn note_event(
         &mut self,
@@ -134,8 +137,8 @@ impl FleetDelay {
     }
 
     /// The partition's event time, against which forecasts expire. It trails the newest event by
-    /// the longest learned wait, so that slow entities have reached it too. `None` before any
-    /// event.
+    /// the longest learned wait, so that slow entities have reached it too. Once no event has
+    /// arrived for the grace, it advances with the uptime. `None` before any event.
     pub(super) fn time_ms(&self, wall: &WallClock) -> Option<i64> {
         let wait_ms = self.waits.millis().min(WATERMARK_CAP_MS);
         Some(self.latest_ms? - wait_ms + (self.silence_ms - wall.grace_ms()).max(0))

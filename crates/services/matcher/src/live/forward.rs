@@ -97,9 +97,10 @@ impl EntityDriver<'_> {
         self.on_clock(|rules| rules.cross_outage(length, to));
     }
 
-    /// Takes a snapshot before the entity advances to `time`, if the journal needs one. No snapshot
-    /// is taken between events of the same time. While silence has moved the clock past the latest
-    /// event, one is taken only to start an empty journal.
+    /// Takes a snapshot before the entity advances to `time`, if the journal [needs
+    /// one](super::journal::Journal::needs_snapshot). No snapshot is taken between events of the
+    /// same time, nor for the events without an entity, which are never corrected. While silence
+    /// has moved the clock past the latest event, one is taken only to start an empty journal.
     #[inline(always)]
     fn snapshot_before(&mut self, time: Timestamp, may_have_gap: bool) {
         let EntityTimeline { position, journal, .. } = &self.entity.timeline;

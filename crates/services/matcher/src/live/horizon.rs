@@ -34,7 +34,8 @@ pub(super) struct Horizon {
     reviewed_ms: i64,
     /// How many events have arrived since `reviewed_ms`.
     events: u64,
-    /// The load in events a minute, measured just after orderly entities lost their journals.
+    /// The load in events a minute, measured just after orderly entities lost their journals. They
+    /// get them back early if the load falls to half of this.
     heavy_load: Option<u64>,
     /// The wall time at which orderly entities lost their journals.
     orderly_off_ms: i64,

@@ -195,8 +195,9 @@ impl Journal {
         self.bytes
     }
 
-    /// Whether to take a snapshot now. Snapshots are spaced so that they take no more memory than
-    /// the entries between them.
+    /// Whether to take a snapshot now: to start recording, because the last segment's entries have
+    /// outgrown its snapshot, or because that snapshot is half a horizon old. `may_have_gap` says
+    /// that a gap may be starting, which makes a rollback to this point likely.
     #[inline]
     pub(super) fn needs_snapshot(
         &self,
@@ -283,7 +284,8 @@ impl Journal {
     }
 
     /// Drops the oldest segments, as far as `retention` allows. If `keeps_last` is true, the newest
-    /// segment always stays.
+    /// segment always stays. That is for an entity that may need a rollback soon, because it has
+    /// buffered events or silence has advanced its clock.
     pub(super) fn trim(
         &mut self,
         retention: JournalRetention,

@@ -132,7 +132,8 @@ impl Downtime {
         self.outages.back().is_some_and(|last| last.end > time_ms)
     }
 
-    /// The outages that lie more than half within the wall times `span`.
+    /// The outages that lie more than half within the wall times `span`. They need not lie wholly
+    /// within it, as `span` is only estimated from an entity's event times.
     pub(super) fn outages_in(&self, span: Range<i64>) -> Vec<Range<i64>> {
         let is_mostly_in = |outage: &&Range<i64>| {
             let shared_ms = outage.end.min(span.end) - outage.start.max(span.start);

@@ -309,7 +309,8 @@ impl Runner {
     }
 
     /// Tells an entity's alarm conditions that the rules whose state could not be restored have
-    /// empty windows from `time` on.
+    /// empty windows from `time` on, so that they raise no alarm for lack of events while the
+    /// windows refill.
     pub(crate) fn note_lost_rules(&self, alarms: &mut AlarmConditions, time: Timestamp) {
         self.alarm_rules.note_empty_windows(alarms, self.engine.lost_rules().iter().copied(), time);
     }
