@@ -118,7 +118,7 @@ async fn recover(platform: &Platform, changes: &Changes, losses: &mut Vec<Loss>)
             None => send_again(platform, changes, losses).await?,
         }
     }
-    with_timeout(changes.restate(period_ms)).await
+    with_timeout(changes.request_open_alarms(period_ms)).await
 }
 
 /// Restores lost versions from the stages' checkpoints, resends the others if the log of changes

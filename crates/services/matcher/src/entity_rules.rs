@@ -95,7 +95,7 @@ impl Deployment {
 
     /// Refunds to the rules' output budgets what they have output for `entity` during the current
     /// input message. This is for a correction, whose rerun mostly repeats earlier matches.
-    pub(crate) fn exempt_output(&mut self, entity: &Text) {
+    pub(crate) fn refund_output_budget(&mut self, entity: &Text) {
         self.runners().for_each(|(_, runner)| runner.budget.refund_entity(&key_values(entity)));
     }
 

@@ -89,7 +89,7 @@ impl<T: Clone + Default> From<BoardFormat1<T>> for Board<T> {
             let identity = Arc::new(Identity { rule_set, entity, subject });
             if let Some(entry) = old.to_entry(late) {
                 let (identity, raised) = (identity.clone(), entry.alarm.time);
-                board.insert(EpisodeKey { identity, is_too_late: late, raised }, entry);
+                board.insert(EpisodeKey { identity, is_backlog: late, raised }, entry);
             }
             let last_match = old.last_match;
             board.untracked.adopt((&identity, late), old.into_condition(), last_match);

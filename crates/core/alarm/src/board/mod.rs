@@ -60,7 +60,7 @@ struct EpisodeKey {
     identity: Arc<Identity>,
     /// Whether the episode comes from events beyond the horizon. Their alarms are kept separate
     /// from those of the entity's live events.
-    is_too_late: bool,
+    is_backlog: bool,
     /// When the episode began.
     raised: Timestamp,
 }
@@ -96,7 +96,7 @@ impl EpisodeKey {
     fn new(origin: &Origin, subject: &Subject, raised: Timestamp) -> Self {
         let (rule_set, entity) = (origin.rule_set.clone(), origin.entity.clone());
         let identity = Arc::new(Identity { rule_set, entity, subject: subject.clone() });
-        Self { identity, is_too_late: false, raised }
+        Self { identity, is_backlog: false, raised }
     }
 
     /// A copy of this key for the same condition's episode that began at `raised`.
@@ -108,7 +108,7 @@ impl EpisodeKey {
     fn range(identity: &Arc<Identity>) -> std::ops::RangeInclusive<Self> {
         let key = |is_backlog, ms| Self {
             identity: identity.clone(),
-            is_too_late: is_backlog,
+            is_backlog,
             raised: Timestamp::from_millis(ms),
         };
         key(false, i64::MIN)..=key(true, i64::MAX)
@@ -253,7 +253,7 @@ impl<T: Clone + Default> Board<T> {
             let (id, detail) = detail;
             let episode = Episode { raised, level, matches, is_stale, is_chattering, end, detail };
             let (rule_set, entity) = (owner.rule_set.clone(), owner.entity.clone());
-            let origin = Origin { id, rule_set, entity, is_late: owner.is_too_late };
+            let origin = Origin { id, rule_set, entity, is_late: owner.is_backlog };
             let transition = Transition { subject, kind, time, episode };
             self.apply(origin, false, running, transition, listener);
         }
@@ -269,7 +269,7 @@ impl<T: Clone + Default> Board<T> {
         listener: UpdateListener<T>,
     ) {
         let is_backlog = origin.is_late && !is_tracked;
-        let key = EpisodeKey { is_too_late: is_backlog, ..EpisodeKey::new(&origin, &subject, episode.raised) };
+        let key = EpisodeKey { is_backlog, ..EpisodeKey::new(&origin, &subject, episode.raised) };
         let Origin { id, is_late, .. } = origin;
         let was = if let Kind::Corrected { was_raised } = kind { was_raised } else { key.raised };
         // If a closed alarm has the same key, remove it so that this episode gets a new alarm.
@@ -311,7 +311,7 @@ impl<T: Clone + Default> Board<T> {
             let is_handed_over = lasts && entry.is_tracked && !open.is_tracked;
             let recurs =
                 !open.holds() && open.shelved_until().is_some() && other.raised < key.raised;
-            other.is_too_late == key.is_too_late && (is_handed_over || recurs)
+            other.is_backlog == key.is_backlog && (is_handed_over || recurs)
         };
         let found =
             self.open_alarms(&key.identity).find(is_continued).map(|(other, _)| other.clone());
@@ -333,7 +333,7 @@ impl<T: Clone + Default> Board<T> {
         let others = || self.open_alarms(&key.identity);
         let shelved_until = others().filter_map(|(_, other)| other.shelved_until()).max();
         let is_superseded = |(other, open): &(&EpisodeKey, &AlarmEntry<T>)| {
-            other.is_too_late == key.is_too_late && open.alarm.state == State::Cleared
+            other.is_backlog == key.is_backlog && open.alarm.state == State::Cleared
         };
         let time = entry.alarm.time;
         for other in Vec::from_iter(others().filter(is_superseded).map(|(it, _)| it.clone())) {
@@ -352,7 +352,7 @@ impl<T: Clone + Default> Board<T> {
         let Signal { key, sensor, quantity, level, .. } = signal;
         let subject = Subject { rule, key, sensor, quantity };
         let is_backlog = origin.is_late && !is_tracked;
-        let key = EpisodeKey { is_too_late: is_backlog, ..EpisodeKey::new(&origin, &subject, time) };
+        let key = EpisodeKey { is_backlog, ..EpisodeKey::new(&origin, &subject, time) };
         let Origin { id, is_late, .. } = origin;
         let first = key.with_raised_time(Timestamp::from_millis(i64::MIN));
         let latest = self.entries.range(first..=key).next_back().filter(|(_, it)| it.holds());
@@ -380,7 +380,7 @@ impl<T: Clone + Default> Board<T> {
         while self.entries.len() > self.capacity {
             for victim in self.next_to_evict() {
                 if self.entries.get(&victim).is_some_and(|it| it.holds() && !it.is_tracked) {
-                    self.untracked.forget(&victim.identity, victim.is_too_late);
+                    self.untracked.forget(&victim.identity, victim.is_backlog);
                 }
                 self.dismiss(&victim, Reason::Evicted, listener);
             }

@@ -67,7 +67,7 @@ impl<T: Clone + Default> Board<T> {
         entries.sort_by_key(|(key, entry)| (!entry.holds(), key.raised));
         let mut holding = BTreeSet::new();
         for (key, mut entry) in entries {
-            let condition = (key.identity.clone(), key.is_too_late, entry.is_tracked);
+            let condition = (key.identity.clone(), key.is_backlog, entry.is_tracked);
             let is_duplicate = entry.holds() && !holding.insert(condition);
             if !is_duplicate && !self.entries.contains_key(&key) {
                 self.insert(key, entry);

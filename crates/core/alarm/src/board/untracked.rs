@@ -24,7 +24,7 @@ pub(super) struct Owner {
     pub(super) rule_set: String,
     pub(super) entity: String,
     /// Whether the events came from beyond the horizon. Such events have alarms of their own.
-    pub(super) is_too_late: bool,
+    pub(super) is_backlog: bool,
 }
 
 /// A match's id and its detail.
@@ -77,7 +77,7 @@ impl<T> Default for Untracked<T> {
 
 impl Owner {
     pub(super) fn of(identity: &Identity, is_backlog: bool) -> Self {
-        Self { rule_set: identity.rule_set.clone(), entity: identity.entity.clone(), is_too_late: is_backlog }
+        Self { rule_set: identity.rule_set.clone(), entity: identity.entity.clone(), is_backlog }
     }
 }
 
@@ -105,7 +105,7 @@ impl<T: Clone> Untracked<T> {
     pub(super) fn add_match(&mut self, matched: Match<T>, running: Timestamp) -> Transitions<T> {
         let Match { origin, time, rule, is_tracked, mut signal, detail } = matched;
         let (rule_set, entity) = (origin.rule_set, origin.entity);
-        let owner = Owner { rule_set, entity, is_too_late: origin.is_late && !is_tracked };
+        let owner = Owner { rule_set, entity, is_backlog: origin.is_late && !is_tracked };
         let mut found = Vec::new();
         let no_entity = Owner { entity: String::new(), ..owner.clone() };
         if !signal.clears.is_empty() && self.states.contains_key(&no_entity) {
@@ -120,7 +120,7 @@ impl<T: Clone> Untracked<T> {
             signal.verdict.take_if(|_| state.conditions.get(&subject).is_none());
         }
         signal.policy.basis = Basis::Matches;
-        let is_backlog = owner.is_too_late;
+        let is_backlog = owner.is_backlog;
         found.extend(self.edit(Arc::new(owner), running, |state, emit| {
             let OwnerState { conditions, last_match: (latest, _), .. } = state;
             // Backlogs arrive in any order. If this match is older than the previous one by at
@@ -166,7 +166,7 @@ impl<T: Clone> Untracked<T> {
     /// not, so that it counts towards no delay. Backlogs are skipped, as their events are dated
     /// before the outage.
     pub(super) fn cross_outage(&mut self, length: Period) {
-        for owner in Vec::from_iter(self.states.keys().filter(|it| !it.is_too_late).cloned()) {
+        for owner in Vec::from_iter(self.states.keys().filter(|it| !it.is_backlog).cloned()) {
             self.edit(owner, Timestamp::default(), |state, _| {
                 state.conditions.cross_outage(length);
                 state.last_match.0 = state.last_match.0 + length;

@@ -265,7 +265,7 @@ impl Scheduler {
         }
         rule.writer().charge_rows(max_rows - allowance.rows.get(), cx);
         if rule.limits.pending_eviction.is_some() {
-            self.stores.evicting.insert(number);
+            self.stores.eviction_requests.insert(number);
         }
         let mutations = std::mem::take(&mut self.shared.mutations);
         let new_suspension = rule.keys.state.budget.suspension.filter(|_| !was_suspended);

@@ -183,7 +183,7 @@ impl UndoJournal {
     /// Returns true if the caller should [relearn](Self::relearn) now, and records that it will.
     /// The more attempts one retraining replays, the longer the next must wait
     /// ([`ATTEMPTS_PER_MILLISECOND`]), so that one retraining can cover several cancellations.
-    pub(super) fn is_relearning_due(&mut self, now: Timestamp) -> bool {
+    pub(super) fn try_start_relearning(&mut self, now: Timestamp) -> bool {
         let Some(from) = self.stale_from else { return false };
         let (then, attempts) = self.relearned;
         let is_due = (now - then).millis().unsigned_abs() >= attempts / ATTEMPTS_PER_MILLISECOND;

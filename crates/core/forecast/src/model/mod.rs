@@ -186,7 +186,7 @@ impl Model {
                 TimerKind::Withdrawal => self.withdraw(id, due, "it has waited too long", sink),
             }
         }
-        if self.journal.as_mut().is_some_and(|journal| journal.is_relearning_due(now)) {
+        if self.journal.as_mut().is_some_and(|journal| journal.try_start_relearning(now)) {
             self.relearn();
         }
     }

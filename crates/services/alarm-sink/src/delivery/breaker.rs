@@ -22,7 +22,7 @@ const REJECTIONS_PER_PAUSE: u32 = 32;
 #[derive(Default)]
 pub(super) struct CircuitBreaker {
     /// How many tries in a row have found the destination unavailable.
-    outages_in_a_row: u32,
+    unavailable_in_a_row: u32,
     rejections_in_a_row: u32,
     /// No request starts before this time.
     pub(super) resume_ms: i64,
@@ -37,7 +37,7 @@ impl CircuitBreaker {
     }
 
     pub(super) fn is_up(&self) -> bool {
-        self.outages_in_a_row == 0 && !self.is_gone
+        self.unavailable_in_a_row == 0 && !self.is_gone
     }
 
     /// The order in which to send updates. A failing destination is probed with the updates that
@@ -49,7 +49,7 @@ impl CircuitBreaker {
 
     /// How many requests may be under way.
     pub(super) fn max_in_flight(&self, concurrency: usize, now_ms: i64) -> usize {
-        match self.outages_in_a_row {
+        match self.unavailable_in_a_row {
             _ if self.is_gone || now_ms < self.resume_ms => 0,
             0 => concurrency,
             _ => 1,
@@ -68,18 +68,19 @@ impl CircuitBreaker {
         match failure {
             Some(RequestFailure { kind: FailureKind::Gone, .. }) => self.is_gone = true,
             Some(failure @ RequestFailure { kind: FailureKind::Unavailable, .. }) => {
-                self.outages_in_a_row = self.outages_in_a_row.saturating_add(is_new_failure.into());
-                let pause_ms = retry_delay_ms(self.outages_in_a_row, OUTAGE_BACKOFF, failure);
+                self.unavailable_in_a_row =
+                    self.unavailable_in_a_row.saturating_add(is_new_failure.into());
+                let pause_ms = retry_delay_ms(self.unavailable_in_a_row, OUTAGE_BACKOFF, failure);
                 self.resume_ms = self.resume_ms.max(now_ms + pause_ms);
             }
             Some(RequestFailure { kind: FailureKind::Rejected, .. }) => {
-                self.outages_in_a_row = 0;
+                self.unavailable_in_a_row = 0;
                 self.rejections_in_a_row = self.rejections_in_a_row.wrapping_add(1);
                 if self.rejections_in_a_row.is_multiple_of(REJECTIONS_PER_PAUSE) {
                     self.resume_ms = self.resume_ms.max(now_ms + SHORTEST_PAUSE_MS);
                 }
             }
-            None => (self.outages_in_a_row, self.rejections_in_a_row) = (0, 0),
+            None => (self.unavailable_in_a_row, self.rejections_in_a_row) = (0, 0),
         }
     }
 }

@@ -215,7 +215,7 @@ impl DeliveryJob {
                 // queue even if many updates are ahead of it in the stream.
                 result = self.reader.read(), if self.reader.peek().is_none() => {
                     let Some(mut result) = result? else { break };
-                    if let Some(lost_end) = result.lost_end.take() {
+                    if let Some(lost_end) = result.unexpected_loss.take() {
                         let symptom = "updates had gone from `alarms` before they were delivered";
                         self.platform.report_loss(SINK, symptom, lost_end).await?;
                     }
@@ -235,7 +235,7 @@ impl DeliveryJob {
 
     /// Attaches the updates that were read again after a restart to their entries in the retry
     /// queue. After a gap in the stream, reports it and drops the entries whose updates are gone.
-    fn handle_read(&mut self, ReadResult { already_read, loss, .. }: ReadResult) {
+    fn handle_read(&mut self, ReadResult { already_read, expiry_notice: loss, .. }: ReadResult) {
         for update in already_read.iter().filter(|update| self.queue.attach(update)) {
             self.alert_extensions.note_inherited(update, now_ms());
         }

@@ -19,9 +19,9 @@ pub(super) struct ReadResult {
     /// them again if they were not delivered.
     pub(super) already_read: Vec<Arc<QueuedUpdate>>,
     /// A description of the messages before this one that expired unread, if any did.
-    pub(super) loss: Option<String>,
+    pub(super) expiry_notice: Option<String>,
     /// Set if NATS lost messages before this one although they had not expired, as in a power loss.
-    pub(super) lost_end: Option<Loss>,
+    pub(super) unexpected_loss: Option<Loss>,
 }
 
 /// Reads the stream `alarms`, and hands out the updates in its messages one at a time.
@@ -74,8 +74,8 @@ impl AlarmReader {
         *self = Self::open(platform, UpdatePosition(last + 1, 0), UpdatePosition(last + 1, 0));
         Ok(Some(ReadResult {
             already_read: Vec::new(),
-            loss: Some(gap_text(read + 1, last)),
-            lost_end: None,
+            expiry_notice: Some(gap_text(read + 1, last)),
+            unexpected_loss: None,
         }))
     }
 
@@ -104,7 +104,7 @@ impl AlarmReader {
         let (taken, fresh): (_, Vec<_>) = updates.partition(|update| update.position < self.end);
         self.fresh.extend(fresh);
         self.end = self.end.max(UpdatePosition(sequence + 1, 0));
-        Ok(Some(ReadResult { already_read: taken, loss, lost_end }))
+        Ok(Some(ReadResult { already_read: taken, expiry_notice: loss, unexpected_loss: lost_end }))
     }
 
     /// The sequence of the last message read.

@@ -46,7 +46,7 @@ struct RetryEntry {
     update: Option<Arc<QueuedUpdate>>,
     failures: u32,
     /// The time of the first failure.
-    first_try_ms: i64,
+    first_failure_ms: i64,
     due_ms: i64,
     /// The value of [`RetryQueue::accepted`] when this update was added or last failed. It shows
     /// whether the destination has accepted other updates since.
@@ -94,7 +94,12 @@ impl RetryQueue {
             positions_in(&saved.unfinished).map(|position| (position, RetryEntry::default()));
         let mut entries = BTreeMap::from_iter(untried);
         for &Retry { place: position, failures, first_try_ms, due_ms } in &saved.retries {
-            let entry = RetryEntry { failures, first_try_ms, due_ms, ..RetryEntry::default() };
+            let entry = RetryEntry {
+                failures,
+                first_failure_ms: first_try_ms,
+                due_ms,
+                ..RetryEntry::default()
+            };
             entries.insert(position.unwrap_or_default().into(), entry);
         }
         Self {
@@ -110,7 +115,7 @@ impl RetryQueue {
     /// Returns a delivery state to save, in which only the queue's own fields are filled in.
     pub(super) fn save(&self) -> Delivery {
         let retry = |(&position, entry): (&UpdatePosition, &RetryEntry)| {
-            let RetryEntry { failures, first_try_ms, due_ms, .. } = *entry;
+            let RetryEntry { failures, first_failure_ms: first_try_ms, due_ms, .. } = *entry;
             let place = Some(position.into());
             (failures > 0).then_some(Retry { place, failures, first_try_ms, due_ms })
         };
@@ -231,11 +236,11 @@ impl RetryQueue {
     ) -> Option<u32> {
         let entry = self.entries.get_mut(&update.position)?;
         if entry.failures == 0 {
-            entry.first_try_ms = now_ms;
+            entry.first_failure_ms = now_ms;
         }
         entry.failures = entry.failures.saturating_add(1);
         let tries = entry.failures;
-        if now_ms - entry.first_try_ms >= self.give_up_after_ms {
+        if now_ms - entry.first_failure_ms >= self.give_up_after_ms {
             self.abandon(update, now_ms);
             return Some(tries);
         }

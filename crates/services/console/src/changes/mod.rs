@@ -192,7 +192,10 @@ impl Changes {
     /// Stores a change that makes the matcher report every open alarm again, after a loss of
     /// messages in the period `loss_ms`. Does nothing if such a change has been stored since the
     /// loss ended.
-    pub(crate) async fn restate(&self, loss_ms: RangeInclusive<i64>) -> Result<(), BusError> {
+    pub(crate) async fn request_open_alarms(
+        &self,
+        loss_ms: RangeInclusive<i64>,
+    ) -> Result<(), BusError> {
         let applied = last_applied(&self.platform).await?;
         self.catch_up().await?;
         loop {

@@ -147,7 +147,7 @@ pub(super) enum TimeKind {
 impl ArrivalStats {
     /// The statistics of an entity whose only known event is dated `latest`, and arrived when the
     /// wall clock showed `then`.
-    pub(super) fn resume(latest: Timestamp, shift_ms: i64, then: &WallClock) -> Self {
+    pub(super) fn from_latest_event(latest: Timestamp, shift_ms: i64, then: &WallClock) -> Self {
         let mut arrivals = Self::default();
         arrivals.note_event(latest, None, &EntityTimeline::default(), then);
         Self { shift_ms, has_second_time: true, ..arrivals }
@@ -156,13 +156,13 @@ impl ArrivalStats {
     /// Forgets the learned offset and delays, after the wall clock has been set back.
     pub(super) fn reset_after_set_back(&mut self, wall: &WallClock) {
         let (newest, uplink) = (self.newest_ms.map(Timestamp::from_millis), self.uplink);
-        *self = newest.map(|newest| Self::resume(newest, 0, wall)).unwrap_or_default();
+        *self = newest.map(|newest| Self::from_latest_event(newest, 0, wall)).unwrap_or_default();
         (self.uplink, self.downtime_ms) = (uplink, wall.downtime(uplink).total_ms);
     }
 
     /// Notes that the catalog has reported the entity as silent. If the entity has never sent an
     /// event, this keeps outages before now from being subtracted from its silence.
-    pub(super) fn note_report(&mut self, wall: &WallClock) {
+    pub(super) fn note_silence_report(&mut self, wall: &WallClock) {
         if self.newest_ms.is_none() {
             self.downtime_ms = self.downtime(wall).total_ms;
         }
@@ -284,7 +284,7 @@ impl ArrivalStats {
     fn is_ahead(&self, time_ms: i64, timeline: &EntityTimeline, wall: &WallClock) -> bool {
         let lag_ms = wall.now_ms - time_ms + tolerance_ms(wall);
         let leaves_gap = || timeline.position.is_gap_until(Timestamp::from_millis(time_ms));
-        let keeps_pace = || !self.is_new() && self.delay_ms <= tolerance_ms(wall);
+        let keeps_pace = || !self.is_offset_new() && self.delay_ms <= tolerance_ms(wall);
         lag_ms < self.offset_ms.min(0)
             || lag_ms < self.offset_ms - OFFSET_UNCERTAINTY_MS && keeps_pace() && leaves_gap()
     }
@@ -375,7 +375,7 @@ impl ArrivalStats {
     /// Whether the offset was first set, or fell sharply, in this burst or the one before. Too few
     /// bursts have then arrived to know the entity's usual delay.
     #[inline]
-    pub(super) fn is_new(&self) -> bool {
+    pub(super) fn is_offset_new(&self) -> bool {
         self.burst.burst_number < self.offset_burst + 2
     }
 

@@ -92,7 +92,7 @@ impl EntityDriver<'_> {
         driver.rerun(first, &entries, clock)?;
         let Self { entity, partition, rules, results, .. } = self;
         if diff.is_mostly_repeats() {
-            rules.exempt_output(&entity.name);
+            rules.refund_output_budget(&entity.name);
         }
         let cancelled =
             diff.send(entity.name.as_str(), &entity.timeline.alarms, clock, rules, results);

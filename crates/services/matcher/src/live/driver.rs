@@ -201,7 +201,7 @@ impl EntityDriver<'_> {
     /// Runs the catalog's report that the entity is silent, dated at the event time up to which the
     /// entity counts as silent. The report does not count as an arrival from the entity.
     pub(super) fn handle_report(&mut self, position: usize, report: &Reading, values: &[Value]) {
-        self.entity.arrivals.note_report(&self.partition.wall);
+        self.entity.arrivals.note_silence_report(&self.partition.wall);
         let entity = &*self.entity;
         let reached = entity.arrivals.silent_until(self.wait_ms(), &self.partition.wall);
         let waiting = entity.buffer.as_ref().and_then(|buffer| buffer.first_waiting());

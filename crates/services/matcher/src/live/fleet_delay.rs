@@ -102,11 +102,11 @@ impl FleetDelay {
         if wait_ms > 0 {
             self.waits.note(wait_ms, entity, wall.now_ms);
         }
-        let (lag_ms, most_ms) = match stats.is_new() && wait_ms == 0 {
+        let (lag_ms, most_ms) = match stats.is_offset_new() && wait_ms == 0 {
             true => (offset_ms + timing.delay_ms + SECOND_MS, NEW_ENTITY_WAIT_MS + SECOND_MS),
             false => (offset_ms + wait_ms.max(SECOND_MS), WATERMARK_CAP_MS),
         };
-        let is_usual = stats.is_new() || timing.delay_ms <= wait_ms.max(wall.grace_ms());
+        let is_usual = stats.is_offset_new() || timing.delay_ms <= wait_ms.max(wall.grace_ms());
         if lag_ms > wall.grace_ms() && lag_ms <= most_ms && is_usual {
             self.lags.note(lag_ms, entity, wall.now_ms);
         }
@@ -116,7 +116,7 @@ impl FleetDelay {
     #[inline]
     pub(super) fn wait_ms(&self, stats: &ArrivalStats, wall: &WallClock) -> i64 {
         let borrowed_ms =
-            if stats.is_new() { self.waits.millis().min(NEW_ENTITY_WAIT_MS) } else { 0 };
+            if stats.is_offset_new() { self.waits.millis().min(NEW_ENTITY_WAIT_MS) } else { 0 };
         stats.learned_wait_ms().max(borrowed_ms).max(wall.grace_ms())
     }
 

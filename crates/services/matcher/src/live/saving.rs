@@ -75,7 +75,7 @@ impl LiveMatcher {
             let latest = Timestamp::from_millis(clock.latest_ms);
             let mut entity = LiveEntity::new(name.as_str().into());
             entity.arrivals =
-                ArrivalStats::resume(latest, clock.shift_ms, &wall_at(clock.heard_ms));
+                ArrivalStats::from_latest_event(latest, clock.shift_ms, &wall_at(clock.heard_ms));
             entity.timeline.position = EntityPosition::at(rules.entity_now(clock_id), latest);
             slots.resize(slots.len().max(clock_id + 1), None);
             slots[clock_id] = Some(entity);

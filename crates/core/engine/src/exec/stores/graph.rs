@@ -36,7 +36,7 @@ pub(crate) struct StoreGraph {
     /// The fields of the event that is ending a context partition.
     pub(crate) ending: Vec<Value>,
     /// The numbers of the rules that have asked to evict an entity from all rules with stores.
-    pub(crate) evicting: BTreeSet<usize>,
+    pub(crate) eviction_requests: BTreeSet<usize>,
 }
 
 /// Identifies a context partition: the context's store id, the enclosing context's key, and the

@@ -129,7 +129,7 @@ impl Scheduler {
             }
             self.publish_named_windows(trigger);
         }
-        while let Some(number) = self.stores.evicting.pop_first() {
+        while let Some(number) = self.stores.eviction_requests.pop_first() {
             self.evict_entity_everywhere(number, trigger);
         }
     }

@@ -67,7 +67,7 @@ impl Emitter<'_, '_> {
         if removed {
             self.projection.evaluate_removed(env, lineage)
         } else {
-            self.projection.inserted(env, lineage, self.cx)
+            self.projection.evaluate_inserted(env, lineage, self.cx)
         }
         if let Some(scans) = scans {
             let rows = (rows as usize).max(env.history.map_or(0, WindowHistory::len));

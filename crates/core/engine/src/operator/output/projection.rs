@@ -107,7 +107,7 @@ impl Projection {
     /// Evaluates a row of the insert stream, and sends or buffers its result if `having` holds. A
     /// watched rule also gives its verdict.
     #[inline(always)]
-    pub(crate) fn inserted(&mut self, env: &Env, lineage: Lineage, cx: &mut RuleContext) {
+    pub(crate) fn evaluate_inserted(&mut self, env: &Env, lineage: Lineage, cx: &mut RuleContext) {
         let holds = passes(&self.having, env);
         if (!self.inspects_every_row || self.inspect(env, lineage, holds, cx)) && holds {
             self.select(env, lineage, cx);

@@ -24,7 +24,7 @@ pub(crate) struct LinearPattern {
 #[derive(Default)]
 pub(super) struct LinearStep {
     /// The steps of all legs before this step's leg.
-    pub(super) after: StepSet,
+    pub(super) earlier_legs: StepSet,
     /// The steps of the next leg. Empty in the last leg.
     pub(super) next: StepSet,
     /// The time limit of the next leg.
@@ -132,7 +132,8 @@ impl LinearPattern {
                 && later.iter().all(|(_, limit)| *limit == TimeLimit::Continues);
             for step in each_bit(steps) {
                 let blank = LinearStep::default();
-                self.steps[step] = LinearStep { after, next, next_limit, has_final_limit, ..blank };
+                self.steps[step] =
+                    LinearStep { earlier_legs: after, next, next_limit, has_final_limit, ..blank };
             }
             after |= steps;
         }
@@ -171,7 +172,7 @@ impl LinearPattern {
     fn is_implied_by_key(&self, condition: &Expr, step: usize, input: &Input) -> bool {
         let Some((field, value)) = condition.as_key_equality() else { return false };
         let mut earlier =
-            each_bit(self.steps[step].after).flat_map(|step| &self.steps[step].bindings);
+            each_bit(self.steps[step].earlier_legs).flat_map(|step| &self.steps[step].bindings);
         let key = input.key.as_deref().unwrap_or_default();
         earlier.any(|&(slot, from)| {
             value.op == Op::Bound(slot)

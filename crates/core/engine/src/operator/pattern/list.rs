@@ -169,7 +169,7 @@ impl LinearPattern {
     /// The steps of the legs before an attempt's current one. A step's conditions see only the
     /// values of these steps, and not those of the other operands of its `and`.
     pub(super) fn completed_legs(&self, attempt: &LinearAttempt) -> StepSet {
-        self.steps[attempt.awaited.trailing_zeros() as usize].after
+        self.steps[attempt.awaited.trailing_zeros() as usize].earlier_legs
     }
 
     /// An attempt's progress, with its deadline if that covers all remaining steps. `None` if its

@@ -152,7 +152,7 @@ impl WindowOperator {
         match state {
             WindowState::Filter => {
                 if passes(&self.filter, env) {
-                    out.projection.inserted(env, Lineage::ALONE, out.cx);
+                    out.projection.evaluate_inserted(env, Lineage::ALONE, out.cx);
                 }
             }
             WindowState::Sliding(it) => {

@@ -153,7 +153,7 @@ impl TumblingAggregate {
         if entering.has_passed || leaving.has_passed || is_forced {
             let env = &Env { accumulators: Accumulators::General(&state.accumulators), ..*env };
             let lineage = Lineage { cause: RowCause::Batch, window: Some(&state.latest) };
-            out.projection.inserted(env, lineage, out.cx);
+            out.projection.evaluate_inserted(env, lineage, out.cx);
         }
         let pairs = self.accumulators.iter().zip(&mut state.accumulators);
         pairs.for_each(|(accumulator, own)| *own = accumulator.fresh());

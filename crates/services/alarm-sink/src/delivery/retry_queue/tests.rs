@@ -190,7 +190,12 @@ fn the_largest_saved_delivery_state_fits_in_one_message() {
     let positions =
         |count: usize| (0..count as u64).map(|at| UpdatePosition(1 << 40 | at << 10, 16_000));
     let (first_try_ms, due_ms) = (1 << 42, 1 << 42);
-    let entry = || RetryEntry { failures: 9_999, first_try_ms, due_ms, ..RetryEntry::default() };
+    let entry = || RetryEntry {
+        failures: 9_999,
+        first_failure_ms: first_try_ms,
+        due_ms,
+        ..RetryEntry::default()
+    };
     let queue = RetryQueue {
         entries: positions(MAX_UPDATES).map(|position| (position, entry())).collect(),
         abandoned: positions(MAX_ABANDONED).collect(),

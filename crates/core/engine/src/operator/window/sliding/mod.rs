@@ -211,7 +211,7 @@ impl SlidingAggregate {
     ) {
         let env =
             &Env { accumulators: Accumulators::Running(&state.accumulators), ..cx.env(key, row) };
-        out.inserted(env, Lineage { cause, window: Some(&(self, state)) }, cx);
+        out.evaluate_inserted(env, Lineage { cause, window: Some(&(self, state)) }, cx);
     }
 
     /// Fills the arriving row's words. Returns the bits that say whether it passed `where`, and
