@@ -115,6 +115,16 @@ impl ExpiryPolicy {
         }
     }
 
+    /// Whether the window holds one row for each value of some keys, so that `@limit(keys)` caps its
+    /// rows.
+    pub fn holds_row_per_key(&self) -> bool {
+        match self {
+            Self::Unique(_) | Self::FirstUnique(_) => true,
+            Self::Length(_) | Self::Time(_) | Self::ExternalTime(..) | Self::Inactivity(_) => false,
+            Self::FirstLength(_) | Self::FirstTime(_) | Self::Sort(..) => false,
+        }
+    }
+
     /// Whether the window starts a timer when it is created, before any row arrives.
     pub fn starts_timer(&self) -> bool {
         match self {

@@ -43,11 +43,11 @@ impl Engine {
         (0..rules.len()).filter(|rule| matches!(rules[*rule].keys.owners, Owners::Unknown))
     }
 
-    /// The count that `@limit(keys)` applies to, plus the rule's open attempts. It shows whether
-    /// the state has grown, much more cheaply than estimating its size.
+    /// The number of a rule's keys (or without a key, its rows or groups) and open attempts. It
+    /// shows whether the state has grown, much more cheaply than estimating its size.
     pub fn item_count(&self, rule: usize) -> usize {
         let keys = &self.scheduler.rules[rule].keys;
-        capped_items(keys) + keys.state.budget.attempts
+        count_items(keys, true) + keys.state.budget.attempts
     }
 
     /// The name of a limit that the rule is close to reaching, if any. `room_used` is the total
@@ -56,7 +56,7 @@ impl Engine {
         let Rule { keys, limits, .. } = &self.scheduler.rules[rule];
         let (bytes, _) = keys.state.budget.size_estimate();
         let own = [
-            (capped_items(keys), limits.budget.keys, "`@limit(keys)`"),
+            (count_items(keys, limits.caps_rows), limits.budget.keys, "`@limit(keys)`"),
             (keys.state.budget.attempts, limits.budget.attempts, "`@limit(attempts)`"),
             (bytes, limits.budget.state_bytes, "`@limit(state_mib)`"),
         ];
@@ -97,12 +97,12 @@ impl Engine {
     }
 }
 
-/// The count that `@limit(keys)` applies to: the number of a rule's keys or, for a rule without a
-/// key, of its rows, groups or `match_recognize` partitions.
-fn capped_items(keys: &Keys) -> usize {
+/// The number of a rule's keys. For a rule without a key, the number of its groups, windows,
+/// `match_recognize` partitions or, if `counts_rows`, rows.
+fn count_items(keys: &Keys, counts_rows: bool) -> usize {
     let within = |KeyState { matching, window, .. }: &KeyState| match matching {
-        MatchState::Recognize(state) => state.partition_count().max(window.items()),
-        _ => window.items(),
+        MatchState::Recognize(state) => state.partition_count().max(window.item_count(counts_rows)),
+        _ => window.item_count(counts_rows),
     };
     let table = &keys.state.keys;
     if keys.is_keyed { table.len() } else { table.get(ONLY_SLOT).map_or(0, within) }

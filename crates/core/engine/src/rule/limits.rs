@@ -5,7 +5,7 @@
 //! events, when no operator holds a key's slot or a pattern's node.
 
 use portent_event::Value;
-use portent_plan::{self as plan, Budget};
+use portent_plan::{self as plan, Budget, ExpiryPolicy};
 
 use super::keys::{KeyWeight, Keys};
 use super::state::KeyState;
@@ -22,6 +22,8 @@ pub(crate) struct BudgetEnforcer {
     pub(crate) budget: Budget,
     /// A cap on the rule's state, whatever its budget, so that the state fits in a checkpoint.
     pub(crate) room_bytes: Option<usize>,
+    /// Whether `@limit(keys)` caps the number of the rule's rows, as it does in a `#unique` window.
+    pub(crate) caps_rows: bool,
     /// Whether the rule uses stores. If so, an entity must be evicted from all such rules together,
     /// or a join would outlive its inputs.
     pub(crate) uses_stores: bool,
@@ -31,9 +33,12 @@ pub(crate) struct BudgetEnforcer {
 
 impl BudgetEnforcer {
     pub(super) fn new(rule: usize, plan: &plan::Rule) -> Self {
+        let windows = &plan.windowing.windows;
         Self {
             rule,
             budget: plan.budget,
+            caps_rows: windows.group_by.is_empty()
+                && windows.policies().any(ExpiryPolicy::holds_row_per_key),
             room_bytes: None,
             uses_stores: !plan.stores.is_empty(),
             pending_eviction: None,

@@ -163,3 +163,22 @@ fn one_large_event_does_not_inflate_the_size_estimate_of_a_whole_window() {
         assert!((100_000..1_000_000).contains(&bytes), "{rule}: {bytes}");
     }
 }
+
+#[test]
+fn only_what_the_limit_on_keys_caps_brings_a_rule_near_it() {
+    for (rule, is_near) in [
+        ("select window(v) as vs from A#time(1 hour)", false),
+        ("select n, count(*) as c from A#length(500) group by n", false),
+        ("create window W#keepall as A; insert into W select * from A", false),
+        ("select v, count(*) as c from A#length(500) group by v", true),
+        ("select count(*) as c from A#unique(v)", true),
+        ("select count(*) as c from A#groupwin(v)#length(2)", true),
+        ("create window W#unique(v) as A; insert into W select * from A", true),
+    ] {
+        let program = traffic::program(&format!("@limit(keys=60) {rule}"));
+        let (engine, _) =
+            start(&program, &batch(&program, (0..55).map(|at| ("A", at, 0, 0, at as f64))));
+        let near = (0..program.rules().len()).find_map(|rule| engine.near_limit(rule, 0));
+        assert_eq!(near, is_near.then_some("`@limit(keys)`"), "{rule}");
+    }
+}

@@ -104,10 +104,10 @@ enum PolicyState {
 impl WindowBuffer {
     pub(super) fn new(plan: &plan::WindowBuffer, max_keys: usize) -> Self {
         let batch = plan.batch.as_ref().map(BatchSchedule::new);
-        let mut buffer =
-            Self { length: usize::MAX, max_keys: usize::MAX, batch, ..Self::default() };
-        let Self { length, time, inactivity, other_policies: others, max_keys: cap, .. } =
-            &mut buffer;
+        let is_capped = plan.policies.iter().any(ExpiryPolicy::holds_row_per_key);
+        let max_keys = if is_capped { max_keys } else { usize::MAX };
+        let mut buffer = Self { length: usize::MAX, max_keys, batch, ..Self::default() };
+        let Self { length, time, inactivity, other_policies: others, .. } = &mut buffer;
         let tightest = |held: Option<Period>, new: Period| Some(held.map_or(new, |it| it.min(new)));
         for policy in &plan.policies {
             match policy {
@@ -120,7 +120,6 @@ impl WindowBuffer {
                 ExpiryPolicy::FirstLength(rows) => others.push(RowPolicy::FirstLength(*rows)),
                 ExpiryPolicy::FirstTime(period) => others.push(RowPolicy::FirstTime(*period)),
                 ExpiryPolicy::Unique(keys) | ExpiryPolicy::FirstUnique(keys) => {
-                    *cap = max_keys;
                     let first_stays = matches!(policy, ExpiryPolicy::FirstUnique(_));
                     others.push(RowPolicy::Unique { keys: CompiledExpr::all(keys), first_stays })
                 }

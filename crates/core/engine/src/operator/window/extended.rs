@@ -51,9 +51,8 @@ pub(crate) struct ExtendedState {
 }
 
 impl ExtendedState {
-    /// See [`GeneralState::items`].
-    pub(super) fn items(&self) -> usize {
-        self.general.items()
+    pub(super) fn item_count(&self, counts_rows: bool) -> usize {
+        self.general.item_count(counts_rows)
     }
 
     pub(super) fn bytes(&self) -> usize {

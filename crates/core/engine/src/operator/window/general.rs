@@ -54,10 +54,10 @@ pub(crate) struct GeneralState {
 }
 
 impl GeneralState {
-    /// The number of windows (under `groupwin`) or else of rows, or the number of groups if that is
-    /// larger. The engine compares it with `@limit(keys)` to tell whether the rule is near a limit.
-    pub(super) fn items(&self) -> usize {
-        self.windows.items(DataWindowState::row_count).max(self.groups.items(|_| 0))
+    /// See [`WindowState::item_count`](super::operator::WindowState::item_count).
+    pub(super) fn item_count(&self, counts_rows: bool) -> usize {
+        let rows = |window: &DataWindowState| if counts_rows { window.row_count() } else { 0 };
+        self.windows.items(rows).max(self.groups.items(|_| 0))
     }
 
     pub(super) fn bytes(&self) -> usize {

@@ -302,14 +302,14 @@ impl WindowState {
         }
     }
 
-    /// A constant-time measure of the state's size: its rows (or `groupwin` windows) or its groups,
-    /// whichever are more. Zero for a filter and for sliding and tumbling aggregates.
-    pub(crate) fn items(&self) -> usize {
+    /// A constant-time measure of the state's size: the number of its groups, its `groupwin` windows
+    /// or, if `counts_rows`, its rows. Zero for a filter and for sliding and tumbling aggregates.
+    pub(crate) fn item_count(&self, counts_rows: bool) -> usize {
         match self {
             Self::Filter | Self::Sliding(_) | Self::Tumbling(_) => 0,
-            Self::General(state) => state.items(),
-            Self::Extended(state) => state.items(),
-            Self::Table(state) => state.rows.len(),
+            Self::General(state) => state.item_count(counts_rows),
+            Self::Extended(state) => state.item_count(counts_rows),
+            Self::Table(state) => state.item_count(counts_rows),
         }
     }
 

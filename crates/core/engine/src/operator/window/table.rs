@@ -198,6 +198,10 @@ impl IndexedTable {
 }
 
 impl TableState {
+    pub(super) fn item_count(&self, counts_rows: bool) -> usize {
+        if counts_rows { self.rows.len() } else { self.windows.len() }
+    }
+
     pub(super) fn next_due(&self) -> Option<Timestamp> {
         self.windows.timers().next_due()
     }
