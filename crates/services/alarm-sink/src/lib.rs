@@ -42,7 +42,8 @@ pub async fn serve(platform: Platform, args: Args) -> anyhow::Result<()> {
     platform.health().mark_unready(SINK, "its destinations are not registered yet");
     let mut jobs = JoinSet::new();
     for destination in args.destinations()? {
-        // Register before this process stores any alarm, so that a new destination misses none.
+        // Save a new destination's starting position before this process stores any alarm, so that
+        // the destination misses none.
         delivery::register(&platform, &destination).await?;
         jobs.spawn(delivery::serve(platform.clone(), destination));
     }

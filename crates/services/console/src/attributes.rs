@@ -53,8 +53,8 @@ impl PartitionLog {
         // Ignore malformed attributes: the matcher has already stored them as a dead letter.
         let Some(Ok(next)) = entry.attributes.take().map(Attributes::try_from) else { return };
         self.attributes = Some(match self.attributes.take() {
-            // An entry with nothing but attributes repeats those already in effect. If they are the
-            // first read, they therefore also hold for the earlier events.
+            // An entry with nothing but attributes repeats the attributes already in effect. So if
+            // none have been read before, these also hold for the earlier events.
             None if entry.kind.is_none() => next,
             present => present
                 .unwrap_or_default()

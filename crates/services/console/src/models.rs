@@ -40,7 +40,8 @@ pub(crate) async fn scorecards(
     platform: &Platform,
     ListScorecardsRequest { rule_set, rule }: ListScorecardsRequest,
 ) -> Result<ListScorecardsResponse> {
-    // While a rule is being replaced it has two models, and the newer comes last.
+    // Keep one scorecard for each rule. While a rule is being replaced it has two models. The newer
+    // comes last, so its scorecard overwrites the older one's.
     let mut found = std::collections::BTreeMap::new();
     for partition in 0..platform.partitions() {
         let models = stored_models(platform, partition, &rule_set, &rule).await?;

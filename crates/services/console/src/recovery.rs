@@ -168,7 +168,8 @@ async fn send_again(platform: &Platform, changes: &Changes, losses: &[Loss]) -> 
     for revision in &revisions {
         let options = ChangeOptions { note: note.to_owned(), wait_ms: Some(0) };
         match changes.renew(revision, options, AUTHOR.to_owned()).await {
-            // Skip a version whose text is lost. `IndexFollower` reports that loss separately.
+            // Fail on any error but `DataLoss`, which means that the version's text is lost. Such a
+            // version is skipped, and `IndexFollower` reports its loss.
             Err(status) if status.code() != Code::DataLoss => return Err(status),
             _ => {}
         }

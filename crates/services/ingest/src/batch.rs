@@ -76,8 +76,9 @@ impl IngestBatch {
             }
             let events = self.readings.iter().filter(|(reading, _)| reading.shape.is_some());
             caller.authorize_entities(events.map(|(reading, _)| reading.entity.as_str()))?;
-            // Without the prefix, a caller could pose as another sender and use its sequence
-            // numbers, so that the real sender's readings would be dropped as retries.
+            // Prefix the sender's id with the caller's name. Otherwise a caller could pose as
+            // another sender and use up its sequence numbers, so that the real sender's readings
+            // would be dropped as retries.
             if !self.sender.is_empty() {
                 self.sender = format!("{}\n{}", caller.name().unwrap_or_default(), self.sender);
             }

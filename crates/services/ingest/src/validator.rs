@@ -126,8 +126,8 @@ impl<'a> Validator<'a> {
         if self.rejected_bytes > MAX_REJECTED_BYTES {
             return Err(format!("over 64 MiB of dead letters would be needed, as {reason}"));
         }
-        // Derive the dead letter's id from the reading, so that a retry gets the same id. If both
-        // dead letters are later resent, the reading then counts only once.
+        // Derive the dead letter's id from the reading, so that a retry's dead letter gets the same
+        // id. If both are later resent, the reading then counts only once.
         let id = match self.batch.sender.as_str() {
             "" => reading.id.to_string(),
             sender => format!("{sender}-{}", reading.number),

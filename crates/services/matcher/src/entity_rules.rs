@@ -168,7 +168,8 @@ impl EntityRules<'_> {
     /// that detect an absence are postponed by `length`, which is the outage's length or zero.
     pub(crate) fn cross_outage(&mut self, length: Period, to: Timestamp) {
         let Self { rules, clock, results } = self;
-        // To postpone timers, the engine must see all of them, and not only those due by `to`.
+        // `until` is the time up to which the engine sees the entity's timers. To postpone timers,
+        // it must see all of them, and not only those due by `to`.
         let until = if length == Period::default() { to } else { Stamp::END.time() };
         for (index, runner) in rules.runners() {
             let mut clock = clock.in_set(index);
@@ -216,7 +217,8 @@ impl EntityRules<'_> {
             let version = set.version();
             let Some(runner) = set.runner() else { return Ok(()) };
             let keys = before.position_of(name).map_or(&[][..], |index| &saved.keys[index]);
-            // `None` for a set that the edit has not touched, whose keys load as they are.
+            // The set's former version, if the edit has changed it. Without one, the set's saved
+            // keys load as they are.
             let edited = before.sets.get(name).filter(|old| old.version() != version);
             let old = edited.and_then(|old| old.groups.iter().find_map(DeployedGroup::runner));
             let carryover = old.map(|old| Carryover::between(&old.program, &runner.program));

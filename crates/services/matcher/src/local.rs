@@ -245,8 +245,8 @@ impl LocalStage {
                 let mut copy = Reading::new(reading.time, shape);
                 (copy.entity, copy.number) = (reading.entity.clone(), reading.number);
                 if self.clock != Clock::Replay {
-                    // Use the partition as the tie-breaker, so that the order of events with equal
-                    // times does not depend on which partition is quicker.
+                    // On the live clock, break ties between equal times by this partition's number,
+                    // so that the order of events does not depend on which partition is quicker.
                     copy.number = self.partition_id.partition.into();
                     copy.time = time.max(Timestamp::from_millis(self.watermark.time_ms + 1));
                     if copy.time > time {

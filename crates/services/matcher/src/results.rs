@@ -295,7 +295,7 @@ impl Results {
             let predictor = predictor_partition_of(&rule.rule_set, &rule.name, partitions);
             let subject = PROGRESS.subject(predictor, format_args!("{stage}-{partition}"));
             // A rule's progress may take several messages, and only the last may advance the
-            // watermark. The others carry the lowest stamp.
+            // predictor's watermark. The others carry `Stamp::START`, which advances nothing.
             let no_promise = watermark.map(|_| Stamp::START);
             while progress.steps.len() > MAX_STEPS {
                 let steps = progress.steps.drain(..MAX_STEPS).collect();

@@ -106,7 +106,8 @@ fn a_cancelled_attempt_ends_its_early_warning_even_from_a_checkpoint_of_format_1
     let alarm = Some(Signal { verdict: Verdict::Abnormal.into(), ..Signal::default() });
     let raised = handle_step(saved, Step { alarm, ..step(1, 0, AttemptState::Open) });
     assert_eq!(raised, [WarningState::Raised.as_str_name(), "T1"]);
-    // Simulate a checkpoint of format 1, which differs only in having no journal.
+    // Simulate a checkpoint of format 1, which differs only in lacking the model's `journal` (what
+    // it needs to undo cancelled progress).
     let rules = vec![RuleModel { journal: Bytes::new(), ..model_in(saved) }];
     *saved = PredictorState { rules, ..PredictorState::default() }.encode_to_vec().into();
 

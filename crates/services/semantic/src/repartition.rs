@@ -34,8 +34,8 @@ pub(crate) fn repartition(saved: Vec<Bytes>, partitions: u32) -> anyhow::Result<
         "some partitions lack the end of what was sent; start the services, and let the sender finish"
     );
 
-    // Senders' sequence numbers and readings' digests cannot be assigned to entities, so every new
-    // partition gets all of them.
+    // Senders' sequence numbers and readings' digests are stored without entities' names, so they
+    // cannot be divided. Every new partition gets a copy, with up to `most` digests.
     let names = BTreeSet::from_iter(old.iter().flat_map(|state| state.senders.keys()));
     let senders = names.into_iter().map(|name| (name.clone(), merge_sender(name, &old))).collect();
     let most = MAX_DIGESTS.min(MAX_COPIED_DIGESTS / targets);

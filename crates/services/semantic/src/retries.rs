@@ -89,8 +89,8 @@ impl RetryFilter {
             buckets.extend(own.seen.into_iter().map(shift));
             for (entity, mut restarts) in own.restarts {
                 restarts.heard_ms += ahead_ms;
-                // After an earlier repartition, several partitions may have a count for the same
-                // entity. Keep the highest.
+                // After an earlier repartition, several partitions may have counted the restarts of
+                // one entity's message ids. Keep the highest count.
                 let known = all.restarts.entry(entity).or_insert(restarts);
                 *known = std::cmp::max_by_key(*known, restarts, |it| (it.count, it.heard_ms));
             }

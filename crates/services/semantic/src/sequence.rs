@@ -131,7 +131,8 @@ impl BatchNumbering {
         let mut renumbered = reading.clone();
         if let Some((before, start)) = self.replay_origin {
             renumbered.number = before.number.saturating_add(reading.number.saturating_sub(start));
-            // Give an event that is older than the clock the clock's time, as `portent run` does.
+            // Move an event that is older than the replay clock (`before`) up to that clock's time,
+            // as `portent run` does.
             renumbered.time = reading.time.max(Timestamp::from_millis(before.time_ms));
         }
         Some(renumbered)

@@ -1,7 +1,7 @@
 //! Exports metrics and spans over OTLP, as OpenTelemetry's standard environment variables ask.
 //!
-//! The library itself reads the variables for headers, timeouts, compression, batching and
-//! sampling.
+//! The `opentelemetry` crates themselves read the variables for headers, timeouts, compression,
+//! batching and sampling.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -149,7 +149,7 @@ impl Endpoint {
         if let Some((chain, key)) = self.identity()? {
             client = client.identity(reqwest::Identity::from_pem(&[chain, key].join(&b'\n'))?);
         }
-        // Build the client on another thread. The library exports with a blocking client, which
+        // Build the client on another thread. The HTTP exporter needs a blocking client, which
         // cannot be built inside a Tokio runtime.
         let build = move || reqwest::blocking::ClientBuilder::from(client).timeout(timeout).build();
         let client =

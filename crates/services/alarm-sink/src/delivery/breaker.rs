@@ -63,7 +63,8 @@ impl CircuitBreaker {
         sent_ms: i64,
         now_ms: i64,
     ) {
-        // Requests that were in flight together when an outage began count as one failure.
+        // A failure is new only if its request was sent after the last pause ended. So requests
+        // that were in flight together when the destination went down count as one failure.
         let is_new_failure = sent_ms >= self.resume_ms;
         match failure {
             Some(RequestFailure { kind: FailureKind::Gone, .. }) => self.is_gone = true,

@@ -51,8 +51,8 @@ impl AlarmReader {
     /// Opens a reader at the message that holds the position `from`. Updates before `next` are
     /// returned as already read, and the rest as new.
     pub(super) fn open(platform: &Platform, from: UpdatePosition, next: UpdatePosition) -> Self {
-        // Start one message earlier, so that the reader knows the writer's previous position and
-        // can detect a gap just before `from`.
+        // Start one message before `from`. The reader detects a gap by comparing a message with the
+        // previous one, so it could otherwise miss a gap just before `from`.
         let start = from.0.saturating_sub(1);
         let cursor = Cursor { sequence: start.saturating_sub(1), ..Cursor::default() };
         let reader = platform.read(&ALARMS.all(), cursor);

@@ -55,7 +55,8 @@ pub(super) async fn realign(
     state.last_read = None;
     let since_ms = stored_ms.unwrap_or(platform.clock().now_ms() - LOOK_BACK_MS);
     let reused = UpdatePosition(first_after(platform, since_ms).await?, 0);
-    // If the last message read has merely expired, no sequence is reused and nothing is lost.
+    // `reused` is the first position that NATS may have given to a different message. If it is
+    // after the last message read, that message has merely expired, and nothing is lost.
     if reused.0 > sequence {
         return Ok(());
     }

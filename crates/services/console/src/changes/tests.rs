@@ -128,7 +128,8 @@ async fn old_large_versions_make_room_for_new_ones() {
         let applied = Applied { change: version, ..Applied::default() };
         publish(&platform, "applied.matcher.0", applied).await;
     }
-    // Four versions of 3 MiB stay: the latest two, and the two that fit in a sixteenth of 128 MiB.
+    // Four versions of 3 MiB stay: the latest two, and the two that fit in a sixteenth of the
+    // stream `blobs`, whose limit is 128 MiB.
     assert_eq!(platform.bus().usage("blobs").await.unwrap().bytes >> 20, 12);
     let read = async |changes: &Changes, version| {
         let revision = changes.query(|index| index.find(&Document::Catalog, version)).await?;

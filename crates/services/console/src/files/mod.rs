@@ -66,7 +66,8 @@ impl FileFollower {
         let mut last_digest = None;
         loop {
             match self.watched.read() {
-                // Report the error, but keep the rule sets: an unreadable folder is not empty.
+                // Report the error, but keep the rule sets. Treating an unreadable folder as empty
+                // would remove them.
                 Err(unreadable) => {
                     self.applied.clear();
                     self.set_fault(&path, Some(unreadable.to_string()));
@@ -161,7 +162,7 @@ impl FileFollower {
     /// Deploys one file. If it has an error, reports that and leaves the running version in place.
     async fn deploy(&mut self, document: &Document, file: &EditionFile) -> Result<()> {
         // Read the version number before deploying. If another replica stores a version meanwhile,
-        // the number then differs, and the next round checks this file again.
+        // the number read here is then outdated, so this file is checked again later.
         let changes = &self.console.rules.changes;
         let version = changes.query(|index| Ok(index.latest_number(document))).await?;
         let fault = match file.text.clone() {

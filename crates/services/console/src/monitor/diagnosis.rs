@@ -147,8 +147,8 @@ impl Facts<'_> {
             return vec![missing];
         }
         let mut problems = Vec::new();
-        // Whether a full stream blocks this component. The console is exempt, as it writes only
-        // when a user makes a change.
+        // Whether `stream`, when full, blocks this component. It does not block its own reader, nor
+        // the console, which writes only when a user makes a change.
         let blocks = |stream: &Stream| {
             component.waits_for(*stream)
                 && reader_of(*stream) != Some(component.name)

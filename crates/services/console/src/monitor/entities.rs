@@ -153,8 +153,9 @@ async fn read_history(
     let mut events = Readings::default();
     while reader.cursor().sequence < end {
         read_events(reader.next().await.map_err(from_bus)?, &mut events);
-        // Clients may already hold the current sequence number as their cursor. Use a higher one,
-        // so that they still get the entities found in these old events.
+        // A client asks for the entities that changed after its cursor, which may already equal the
+        // view's sequence number. Use a higher number, so that the client still gets the entities
+        // found in these old events.
         let unseen = shared.view().sequence + 1;
         shared.view().apply(&events, unseen);
         tokio::task::yield_now().await;

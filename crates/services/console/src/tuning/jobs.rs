@@ -68,8 +68,9 @@ pub(super) async fn start(
     loop {
         job.number += 1;
         let create = |old: Option<Job>| match old {
-            // An earlier attempt of this call stored the job, but its acknowledgement was lost. Do
-            // not overwrite the entry, as a worker may have started on it.
+            // An earlier try at this write stored the job, but its acknowledgement was lost. Return
+            // an OK status as the error, which skips the write: a worker may have started on the
+            // job.
             Some(ours) if ours.input_blob == job.input_blob => Err(Status::ok("")),
             Some(_) => Err(Status::already_exists("")),
             None => Ok(job.clone()),

@@ -56,9 +56,10 @@ impl StreamReader {
         let entry = self.reader.next().await?;
         let now = (entry.sequence, self.reader.cursor().subjects.len());
         let (last, subjects) = std::mem::replace(&mut self.seen, now);
-        // Subjects are trimmed separately, so gaps are normal in old history. But a gap within a
-        // subject that was already being read is new: messages were trimmed faster than the watch
-        // read them.
+        // Subjects are trimmed separately, so a gap in the history (the messages up to
+        // `history_end`) is normally old, and gets the cause `History`. But if the number of
+        // subjects read has not grown, the gap is in a subject that the watch was already reading.
+        // Those messages were trimmed during the watch, so the cause is `Trimmed`.
         let was_overtaken = entry.follows_gap && subjects == now.1 && last < self.history_end;
         let gap = if was_overtaken {
             Some(self.gap(GapCause::Trimmed, entry.sequence - 1))

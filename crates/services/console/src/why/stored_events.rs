@@ -198,7 +198,8 @@ impl StoredEvents {
             let mut reading = reading.clone();
             if !is_replay {
                 // On the live clock, events with equal times run in order of arrival. Clear the
-                // sender's number, so that the later stable sort keeps that order.
+                // sequence number, so that the later stable sort by time and number keeps that
+                // order.
                 reading.number = 0;
             }
             if !is_replay && !batch.is_roll_call {

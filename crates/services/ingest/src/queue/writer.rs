@@ -222,8 +222,8 @@ impl QueueWriter {
     }
 
     async fn write(&mut self, subject: String, log: impl Message, provenance: &Provenance) {
-        // Wait for buffer space here instead of in `Writer::write`, so that the status stays up to
-        // date and senders learn why they are refused.
+        // Wait for space in the writers' buffers here instead of in `Writer::write`, so that
+        // `update_status` keeps running, and senders learn why their input is refused.
         while self.writers.fill() > MAX_WRITERS_FILL {
             self.update_status();
             tokio::time::sleep(Duration::from_millis(5)).await;

@@ -181,7 +181,8 @@ impl ArrivalStats {
         let device_ms = clamp_time(device_time.millis());
         self.note_arrival(wall);
         if wall.now_ms - device_ms - self.offset_ms < self.shift_ms - 2 * tolerance_ms(wall) {
-            // The device's clock has been corrected, so stop shifting its event times.
+            // The event would be well ahead if it were shifted by `shift_ms`. So the device's
+            // clock, which had been set back, has been corrected: stop shifting its event times.
             self.shift_ms = 0;
         }
         let (mut time_ms, mut kind) = (device_ms + self.shift_ms, TimeKind::Ordinary);

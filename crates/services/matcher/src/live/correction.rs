@@ -58,7 +58,8 @@ impl EntityDriver<'_> {
             self.results.add_fault(fault);
         }
         if let Some(last) = near.last() {
-            // These events are only slightly late, so run them on the entity's current state.
+            // The events in `near` are beyond the horizon, but late by less than the grace. Run
+            // them on the entity's current state.
             self.note_mistimed(UntimelyCause::BeyondHorizon, near.len() as u64, last.time);
             near.iter().for_each(|event| self.run_stored(event, Self::run_event));
         }

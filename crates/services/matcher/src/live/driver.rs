@@ -124,9 +124,9 @@ impl EntityDriver<'_> {
                 suspect(event, release_ms, SuspectTime::Ahead);
             }
             _ => {
-                // A buffered event that repeats an earlier time is not a heartbeat after all if it
-                // arrived together with this event, or if this event is delayed: both are then part
-                // of an upload. Buffer it again under its own time.
+                // A buffered event that was taken for a heartbeat is part of an upload instead, if
+                // it arrived together with this event or if this event is delayed by a second or
+                // more. Buffer it again under the time that its device gave it.
                 let due_ms = if timing.delay_ms >= SECOND_MS { now_ms } else { after_grace_ms };
                 self.buffer().take_heartbeats(due_ms).into_iter().for_each(|it| self.hold(it));
                 self.hold(event);
@@ -260,8 +260,8 @@ impl EntityDriver<'_> {
             && position.latest.is_none()
             && Some(first.time) < position.clock
         {
-            // Reports of silence have set the entity's clock by a guess, and its first event is
-            // earlier than that guess. Move the clock back to the event.
+            // The catalog's reports that the entity is silent have set its clock by a guess, and
+            // its first own event is earlier than that guess. Move the clock back to the event.
             self.rules.rewind_entity_clock(self.clock_id, first.time);
             self.reset_clock(first.time);
         }

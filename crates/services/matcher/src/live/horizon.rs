@@ -97,8 +97,9 @@ impl Horizon {
         }
         let load = std::mem::take(&mut self.events) * MINUTE_MS as u64 / passed_ms as u64;
         self.reviewed_ms = now_ms;
-        // Disabled journals take no space, so their size says nothing, and restarting them is
-        // costly. Restart them only once the load has halved, or after half an hour.
+        // From `ORDERLY_OFF_LEVEL` on, orderly entities have no journals, so `used_bytes` does not
+        // show whether theirs would fit. Restarting those journals is costly, so wait until the
+        // load (events a minute) has halved, or half an hour has passed.
         let is_still_heavy = self.level >= ORDERLY_OFF_LEVEL
             && 2 * load > *self.heavy_load.get_or_insert(load)
             && now_ms - self.orderly_off_ms < HOUR_MS / 2;

@@ -314,8 +314,9 @@ impl LiveMatcher {
             // what they have stored.
             last
         } else if was_down(Uplink::Broker) && needs_broker() {
-            // Only the broker is down, and other devices are still sending. Wait for the broker's
-            // devices no longer than for the slowest device that the watermark allows.
+            // Only the MQTT broker is down, and other devices are still sending. Hold the watermark
+            // for the broker's devices, but let it trail the wall clock by no more than
+            // `WATERMARK_CAP_MS`, or the grace if that is longer.
             let time_ms = wall.now_ms - WATERMARK_CAP_MS.max(wall.grace_ms());
             last.max(Stamp { time_ms, number: u64::MAX })
         } else {

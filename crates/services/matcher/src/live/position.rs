@@ -63,8 +63,9 @@ impl EntityPosition {
     pub(super) fn advance_to_event(&mut self, time: Timestamp, is_own: bool) -> u32 {
         self.move_to(time);
         if is_own && let Some(latest) = self.latest.replace(time) {
-            // Update the usual time between events. One long pause can raise it only about
-            // fourfold, and each shorter interval lowers it by a 32nd of that interval.
+            // Update the usual time between events. A longer interval raises it, to at most four
+            // times its value plus `SHORTEST_GAP_MS`. A shorter one lowers it by up to a 32nd of
+            // that interval.
             let interval_ms = (time - latest).millis();
             let risen_ms = interval_ms.min(4 * self.usual_interval_ms + SHORTEST_GAP_MS);
             self.usual_interval_ms = risen_ms.max(self.usual_interval_ms - interval_ms / 32);

@@ -66,8 +66,9 @@ pub(super) fn deployments(
             for fleet in &mut fleets {
                 fleet.edit_all(&mut |_, _| {}, |conditions, _| {
                     conditions.forget_split_series(|rule| scattered.contains(rule));
-                    // Drop the conditions that do not record their routing key, since their new
-                    // partition is unknown. The alarm sink closes their alarms.
+                    // Drop the conditions that do not record their shard (the text whose hash
+                    // chooses a partition), since their new partition is unknown. The alarm sink
+                    // closes their alarms.
                     conditions.split_off(|_, detail| {
                         group.site != Site::Entity
                             && detail.is_some_and(|it| shard_of_detail(it).is_empty())

@@ -163,8 +163,9 @@ impl Runner {
                 && let entity = reporter.entity(loss.row, trigger)
                 && let Some(evicted) = EvictedKey::of(loss, &entity, alarm_rules, reporter)
             {
-                // Close the entity's alarm conditions in `alarms`. They may be kept with the
-                // entity's own clock instead, so also queue the evicted key for `LiveMatcher`.
+                // End the evicted key's alarm conditions in `alarms`. On the live clock a local
+                // rule's conditions are kept with the entity instead, so also queue the key for
+                // `LiveMatcher`.
                 let emit =
                     &mut |entity: &str, it| results.add_transition(&evicted.rule_set, entity, it);
                 alarms.handle_eviction(
@@ -273,9 +274,9 @@ impl Runner {
                 let evicted = EvictedKey::of(loss, &owner, alarm_rules, reporter);
                 return results.evicted_keys.extend(evicted);
             }
-            // Entities that did not fit in the table of entities share the clock of the events
-            // without an entity. Their alarm conditions cannot be kept apart here, so leave them to
-            // the alarm sink.
+            // Entities that did not fit in the partition's table of entities share one clock with
+            // the events that have no entity, so `entity` is empty. Their alarm conditions cannot
+            // be kept apart here, so the alarm sink derives them from the matches.
             let is_tracked = !entity.is_empty()
                 || !matches!(output, Output::Match(row) if !reporter.entity(row, trigger).is_empty());
             if is_tracked {

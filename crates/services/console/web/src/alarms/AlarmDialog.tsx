@@ -33,7 +33,7 @@ export function AlarmDialog(): ReactNode {
 function AlarmDetails({ id }: { id: string }): ReactNode {
   const trail = usePaged(["trail", id], alarmList({ id, view: AlarmView.TRAIL }));
   useRefetchOnAlarmChange(trail);
-  // The evidence is in the oldest update, so fetch every page of the trail.
+  // Fetch every page of the trail: the dialog lists all updates, and searches them for evidence.
   const { hasNextPage, isFetching, isError, fetchNextPage } = trail;
   useEffect(() => {
     if (hasNextPage && !isFetching && !isError) void fetchNextPage();

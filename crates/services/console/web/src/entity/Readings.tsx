@@ -83,7 +83,8 @@ export function Sensors({ recording, firing, chosen, onToggle }: ReadingsProps):
         };
         const unit = fieldOf(event, "unit")?.replace("percent", "%");
         const quality = fieldOf(event, "quality")?.replaceAll("_", " ");
-        // A sensor that the catalog lacks has only its raw value.
+        // The quality is "unknown" for a sensor that the catalog lacks, which has only its raw
+        // value.
         const field = quality === "unknown" ? "sensorValue" : measurement(event)!;
         return (
           <li key={event.type + event.sensor} aria-label={name}>

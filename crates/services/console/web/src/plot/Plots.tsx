@@ -126,7 +126,7 @@ export function defaultTrackKeys({ tracks }: Recording, sensors: string[] = []):
   const measured = tracks.filter(({ field }) => !minorFields.includes(field));
   const hasValue = (sensor: string): boolean =>
     measured.some((track) => track.sensor === sensor && track.field === "value");
-  // Leave out a sensor's raw value if the catalog has converted it.
+  // Leave out a sensor's raw `sensorValue` if the catalog has converted it to a `value`.
   const main = measured.filter((it) => it.field !== "sensorValue" || !hasValue(it.sensor));
   const wanted = main.filter((track) => track.sensor !== "" && sensors.includes(track.sensor));
   const choice = [wanted, main, tracks].find((it) => it.length > 0) ?? [];

@@ -91,7 +91,8 @@ impl Subscriber<'_> {
         let session = self.session;
         let mut is_leaving = false;
         let mut held = session.mqtt.held.subscribe();
-        // Subscribe before removing the stale filters, so that no message is missed.
+        // `stale` holds the topic filters left over from earlier configurations. Subscribe to the
+        // current ones before removing those, so that no message is missed.
         self.set_subscribed(session.should_subscribe(is_leaving)).await?;
         self.unsubscribe(stale).await?;
         while !is_leaving {

@@ -207,8 +207,8 @@ impl Harness {
         self.handle(event_entry::Kind::Change(change));
     }
 
-    /// Advances the time to `second` by sending empty batches: one a second for the last two hours
-    /// of the wait, and one an hour before that.
+    /// Advances the time to `second` by sending empty batches: one an hour while more than two
+    /// hours remain, and then one a second.
     fn wait_until(&mut self, second: i64) -> &mut Self {
         while self.now < second {
             self.now += if second - self.now > 2 * HOUR { HOUR } else { 1 };
