@@ -29,8 +29,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     payload.headers = &headers;
     payload.id = if settings & 64 == 0 { "" } else { "request" };
 
-    // Decode twice, since the second time takes the fast path for the shapes that the first has
-    // cached. The results must be the same.
+    // Decode twice: the first pass caches the message's shapes, so that the second takes the fast
+    // path. The results must be the same.
     let mut decoder = PayloadDecoder::new(&options);
     let [first, second] = [(); 2].map(|()| {
         let (mut readings, mut rejected) = Default::default();

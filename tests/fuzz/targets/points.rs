@@ -17,8 +17,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     check_readings(&from_message);
 
     let from_file = readings_of(&text, ReadOptions::default());
-    // Compare the two only if the message had no rejects and the text has no CR: only a message has
-    // size limits, and a lone CR ends a line only in a file.
+    // Compare the file's readings with the message's only if nothing in the message was rejected
+    // and the text has no carriage return. Only a message has size limits, and a lone carriage
+    // return ends a line only in a file.
     if let Some((from_file, _)) =
         from_file.filter(|_| rejected.is_empty() && !text.contains(&b'\r'))
     {
