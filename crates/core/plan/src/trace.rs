@@ -114,7 +114,8 @@ impl Rule {
                     Some(longest.max(duration_ms(&pattern.nodes, rest)?))
                 })?
             }
-            // Other rules have no time bound: an open attempt can delay the next indefinitely.
+            // Other rules have no time bound. For example, an unfinished attempt can keep the next
+            // attempt from starting indefinitely.
             _ => return None,
         };
         let WindowSpec { windows, accumulators, priors, .. } = &self.windowing;

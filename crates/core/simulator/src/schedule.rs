@@ -58,8 +58,8 @@ impl IncidentSchedule {
             Scenario::Mixed if position < MIXED.len() => (MIXED, position),
             Scenario::Mixed | Scenario::Normal => (&[], 0),
         };
-        // Stagger the first incidents, with the shortest delays for the first trucks, so that even
-        // a small fleet soon shows one.
+        // Stagger the trucks' first incidents, with the shortest delays for the lowest truck
+        // numbers, so that even a small fleet soon has an incident.
         let stagger_seconds = truck.saturating_mul(10).min(*CALM_SECONDS.end());
         Self { cycle, turn, calm_seconds: 5 + random.integer(0..=stagger_seconds), due: None }
     }

@@ -90,8 +90,9 @@ impl History {
         self.events.iter().filter(|event| event.ty == "Sensor" && test(event)).collect()
     }
 
-    /// Asserts that every label of this kind contains at least one of the `signal` events, and that
-    /// each of those events lies within such a label or at most `lag_ms` after one.
+    /// Asserts that every label of this kind that has ended contains at least one of the `signal`
+    /// events, and that each of those events lies within a label of this kind or at most `lag_ms`
+    /// after one.
     #[track_caller]
     fn assert_labelled(&self, kind: Incident, signal: &[&NamedEvent], lag_ms: i64) {
         let labels = self.labels(kind);

@@ -78,7 +78,7 @@ impl Entities {
             Placement::PerKey(fields) => fields.iter().position(|key| key == field),
             _ => None,
         };
-        // Ignore the step's prefix in a pattern's column name, such as the `a.` of `a.vehicle`.
+        // Ignore the tag in a pattern's column name, such as the `a.` of `a.vehicle`.
         let column = || columns.iter().position(|c| c.name.rsplit('.').next() == Some(field));
         let in_key = key.map(EntityLocation::Key);
         in_key.or_else(|| column().map(EntityLocation::Column)).unwrap_or(EntityLocation::Unnamed)

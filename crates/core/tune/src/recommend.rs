@@ -80,8 +80,8 @@ fn pruned(problem: &TuningProblem, mut trial: Trial) -> Trial {
 fn centre_by_sweep(problem: &TuningProblem, point: &mut [f64], dimension: usize, floor: f64) {
     let segments = problem.sweep(point, dimension).unwrap_or_default();
     let here = segments.partition_point(|segment| segment.high < point[dimension]);
-    // Use only the segment that contains the current value. A nearby segment with a higher score is
-    // a narrow peak, which pruning has rejected on purpose.
+    // Use only the segment (interval of equal score) that contains the current value. A nearby
+    // segment with a higher score is a narrow peak, which pruning has rejected on purpose.
     if let Some(plateau) = segments.get(here).filter(|segment| segment.score >= floor) {
         move_to_middle(problem, point, dimension, ScoredSegment { score: floor, ..*plateau });
     }

@@ -108,8 +108,9 @@ fn try_in_parallel(search: &HarmonySearch, seeds: &[u64], threads: usize) -> Vec
 impl HarmonySearch<'_> {
     /// Adds a trial to the memory, if it is among the best.
     fn remember(&mut self, trial: &Trial) {
-        // Skip a trial whose score is already in the memory: it nearly always gives the same
-        // alarms, and would reduce the memory's diversity.
+        // Once the memory is full, skip a trial whose score is already in it: such a trial nearly
+        // always gives the same alarms, and would reduce the memory's diversity. The textbook
+        // algorithm does not skip it.
         let is_known = self.memory.iter().any(|kept| kept.score == trial.score);
         if self.is_textbook || !is_known || !self.is_memory_full() {
             let place = self.memory.partition_point(|kept| kept.score >= trial.score);
@@ -254,8 +255,8 @@ impl HarmonySearch<'_> {
     fn adjustment(&self, at: usize, value: f64, rng: &mut Rng) -> f64 {
         let range = self.problem.space.dimensions[at];
         let mut deviation = normal(rng);
-        // If the other points in the memory mostly lie on one side of the best value, step to the
-        // opposite side, where better values are likely.
+        // If `value` is the best point's, and the other points in the memory mostly lie on one side
+        // of it, favour a step to the opposite side, where better values are likely.
         let sides =
             self.memory.iter().map(|kept| f64::from(value.total_cmp(&kept.point[at]) as i8));
         let lean = sides.clone().sum::<f64>() / sides.map(f64::abs).sum::<f64>().max(1.0);

@@ -131,8 +131,8 @@ fn is_distance_from(expr: &Expr, shape: usize) -> bool {
         && matches!(expr.args[1].op, Op::Variable(number, _) if number == shape)
 }
 
-/// If `expr` is `pattern_distance(…) <= limit` for the array variable with the index `shape`,
-/// returns the index of the variable `limit`.
+/// If `expr` is `pattern_distance(…) <= limit` or `< limit`, written either way round, for the
+/// array variable with the index `shape`, returns the index of the variable `limit`.
 fn epsilon_of(expr: &Expr, shape: usize) -> Option<usize> {
     use Comparison::{Greater, GreaterOrEqual, Less, LessOrEqual};
     let (distance, limit) = match (&expr.op, expr.args.as_slice()) {

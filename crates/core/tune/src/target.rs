@@ -109,8 +109,8 @@ pub(crate) fn isolate(names: &[String], mut program: Program) -> Program {
     }
     let mut needed = needed.into_iter();
     rules.retain(|_| needed.next() == Some(true));
-    // The text contains the thresholds' values, which would give equal plans different
-    // fingerprints.
+    // Clear each rule's source text. It contains the thresholds' values, so `space::fingerprint`
+    // would otherwise tell equal plans apart.
     rules.iter_mut().for_each(|rule| rule.text = Default::default());
     program
 }

@@ -127,7 +127,8 @@ impl<'a> Timeline<'a> {
     /// event.
     fn resolve_labels(&mut self, labels: &[&'a Label], target: &Target) -> Result<()> {
         let tolerance_ms = target.scoring.tolerance.millis().max(0);
-        // A rule with steps may fire on a timer, and so can hit a label that contains no sample.
+        // A pattern, a `CONDITION` or a `match_recognize` may fire on a timer, and so can match
+        // within a label that contains no sample.
         let has_timers = has_sequence(&target.program);
         let (first_ms, last_ms) = self.extent_ms(0..self.samples.len());
         let end_ms = self.records().map(|(record, _)| record.time.millis()).fold(last_ms, i64::max);

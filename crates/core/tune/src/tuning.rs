@@ -145,7 +145,8 @@ pub fn tune(
         Some((from, [earlier, _])) => match solve(&problem(earlier), options.evaluations) {
             Ok(result) => Some(HoldOut { from: *from, parameters: result.recommended }),
             Err(Error::Cancelled) => return Err(Error::Cancelled),
-            // Go without the hold-out test: the earlier events alone may be too few to tune on.
+            // Skip the test on held-out (later) events: the earlier events alone may be too few to
+            // tune on.
             Err(_) => None,
         },
         None => None,
@@ -209,7 +210,8 @@ fn split<'a>(target: &Target, history: History<'a>, whole: &Timeline) -> Option<
     let cut = history.events.iter().position(|record| record.time >= from)?;
     let part = |records| {
         let mut part = Timeline::new(target, history, records).ok()?;
-        // Drop the warning about labels with no event: they lie in the history's other part.
+        // Drop this part's warnings. They would report the labels of the history's other part as
+        // having no events.
         part.warnings.clear();
         Some(part)
     };

@@ -139,7 +139,7 @@ impl Denial {
     pub async fn respond_to(self, request: Request) -> Response {
         let content_type = request.headers().get(header::CONTENT_TYPE).map(|it| it.as_bytes());
         let is_grpc = content_type.is_some_and(|it| it.starts_with(b"application/grpc"));
-        // Read the whole body first. An HTTP/1 client that is still sending would miss the
+        // For HTTP/1, read the whole body first. A client that is still sending would miss the
         // response, and retry.
         if request.version() < Version::HTTP_2 {
             let body = request.into_body().into_data_stream().try_for_each(async |_| Ok(()));

@@ -252,7 +252,8 @@ impl Provider {
             None => self.last_fetch.lock().await,
         };
         if last_fetch.is_none_or(|last_fetch| last_fetch.elapsed() >= MIN_FETCH_INTERVAL) {
-            // Record the time before fetching too, in case the caller drops this future.
+            // Record the time before the fetch as well as after it, so that `MIN_FETCH_INTERVAL`
+            // holds even if the caller drops this future.
             *last_fetch = Some(Instant::now());
             match self.fetch().await {
                 Ok(fetched) => _ = self.cached.send_replace(Some(Arc::new(fetched))),

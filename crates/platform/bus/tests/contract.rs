@@ -30,7 +30,7 @@ async fn append(bus: &dyn Bus, subject: &str, after: u64, text: &str) -> BusResu
     bus.append(subject, after, &Headers::new(), Bytes::copy_from_slice(text.as_bytes())).await
 }
 
-/// The bookmark from which a reader starts at the sequence `from`.
+/// The bookmark (read position) from which a reader starts at the sequence `from`.
 fn at(from: u64) -> Bookmark {
     Bookmark { sequence: from.saturating_sub(1), stored_ms: None }
 }

@@ -25,7 +25,8 @@ pub(crate) async fn create_streams(bus: &dyn Bus, options: &PlatformOptions) -> 
     if bus.usage(STATE.name).await.is_ok_and(|usage| usage.last_sequence > 0) {
         return Err(refusal);
     }
-    // An earlier start may have created larger streams, which use up the account's storage.
+    // An earlier start may have created larger streams, which use up the NATS account's storage. So
+    // delete the unused streams and try again.
     let second_try = match delete_unused_streams(bus).await {
         Ok(()) => create_missing_streams(bus, options).await,
         Err(_) => Err(refusal),
@@ -109,7 +110,8 @@ impl Platform {
                  lost it; start this process again, with flags that agree"
             );
         }
-        // Keep the greater id base. Both are decimal text, so compare by length and then by digits.
+        // Keep the greater of the stored and the remembered `ID_BASE`, the offset that prevents the
+        // reuse of ids. Both are decimal text, so compare by length and then by digits.
         self.repair_setting(ID_BASE, &id_base, |a, b| max_by_key(a, b, |it| (it.len(), *it)))
             .await?;
         ensure!(

@@ -104,8 +104,8 @@ impl Layout {
 
     /// Whether a row that names no type is a tick, because it has nothing but a time.
     pub(crate) fn is_tick(&self, cells: &[Cell<'_>]) -> bool {
-        // If rows have a header or a type column, ignore their blank cells. Otherwise require that
-        // all columns are time columns, since a JSON object with a null member is still a reading.
+        // If rows have a header or a type column, a blank cell counts as absent. Otherwise all
+        // columns must be time columns, since a JSON object with a null member is still a reading.
         let has_spare_cells = self.is_header || self.ty.is_some();
         if has_spare_cells {
             return self.has_time && self.time.is_only_content_of(cells);

@@ -56,8 +56,8 @@ pub(crate) struct ColumnResolver {
 
 impl ColumnResolver {
     pub(crate) fn new(schemas: &Schemas, options: &ReadOptions) -> Self {
-        // Treat a lone schema as the input type even if it is derived, since a rule may insert into
-        // the type that it reads.
+        // Treat the only schema as the input type even if a rule inserts into it (so that it is
+        // `derived`), since a rule may insert into the type that it reads.
         let is_alone = schemas.iter().len() == 1;
         let is_input = |schema: &Schema| !schema.derived && !is_nested(schema, schemas);
         let mut inputs = schemas.iter().filter(|(_, schema)| is_alone || is_input(schema));
@@ -220,8 +220,8 @@ impl ColumnResolver {
             UnusedColumn::Time | UnusedColumn::TimeBesideCount | UnusedColumn::TimeOfDay
                 if self.time_field.is_some() => {}
             UnusedColumn::TimeBesideCount if self.has_time_unit => {}
-            // A schema has a field for the other column, so it may be ordinary data. Warn instead
-            // of failing.
+            // The unused column is a schema's field or the type column, so it may be ordinary data.
+            // Warn instead of failing.
             UnusedColumn::TimeBesideCount if self.is_type_or_field(&layout.names[at]) => {
                 self.warn(Problem::with_hint(doubt("the time"), Setting::TimeField))
             }

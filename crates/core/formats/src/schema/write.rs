@@ -30,8 +30,8 @@ impl Serialize for FlatReading<'_> {
         }
         for (name, value) in shape.fields.iter().zip(values) {
             if name != "time" && name != "type" {
-                // JSON cannot record which decimal mark applies, so write text such as `1,234` as
-                // the number that it means.
+                // JSON cannot record whether the input's decimal mark is a point or a comma, so
+                // write ambiguous text such as `1,234` as the number that it means.
                 let number = disambiguated_number(value, shape);
                 object.serialize_entry(name, &Json(number.as_ref().unwrap_or(value)))?;
             }

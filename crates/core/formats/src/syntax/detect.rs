@@ -70,8 +70,8 @@ pub(crate) fn detect_format<'a>(
         None if rows_seen == 0 && lines.is_final => Ok(None),
         _ if line_protocol::is_line_protocol(whole) => Ok(Some(Detected::LineProtocol)),
         Some(header) if header.known_names > 0 => Ok(Some(Detected::Csv(header))),
-        // Accept a header with no known name. Whether the table may lack a time column is checked
-        // later, when its columns are resolved.
+        // Unless the input is read as events, accept a header that has no known column name.
+        // Whether the table may lack a time column is checked later, when its columns are resolved.
         Some(header) if resolver.purpose != Purpose::Events && header.could_name_fields() => {
             Ok(Some(Detected::Csv(header)))
         }

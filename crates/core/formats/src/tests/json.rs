@@ -49,7 +49,7 @@ fn the_reader_agrees_with_serde_json() {
         let is_valid = serde_json::from_str::<serde::de::IgnoredAny>(&line).is_ok();
         match serde_json::from_str::<Json>(&line) {
             // Skip lines with a space in a key: the reader still matches such a key to its field,
-            // whereas the lookups below would not.
+            // whereas `json["text"]` and the like below would not find it.
             Ok(json) if json.as_object().unwrap().keys().any(|key| key.contains(' ')) => continue,
             Ok(json) if json["time"] == 1 => {
                 expected_values

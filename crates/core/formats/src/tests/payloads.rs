@@ -10,7 +10,8 @@ use crate::{
 /// The time at which the test messages arrive.
 pub(super) const ARRIVAL: Timestamp = Timestamp::from_millis(1_700_000_000_000);
 
-/// Formats each reading like `5000 Tank T1 #id fuel=93.5`, with times counted from the arrival.
+/// Formats each reading like `5000 Tank T1 #id fuel=93.5`: the milliseconds since [`ARRIVAL`], the
+/// type, the entity, the id and the non-null fields.
 pub(super) fn format_readings(readings: &Readings) -> Vec<String> {
     let describe = |(reading, values): (&portent_event::Reading, &[portent_event::Value])| {
         let shape = reading.shape.clone().unwrap_or_default();

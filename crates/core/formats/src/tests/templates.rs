@@ -103,7 +103,8 @@ fn the_fast_path_gives_the_same_events_as_the_general_path() {
         let schemas = random.choice(schemas).unwrap();
         let flags = format!("--sort {}", random.choice(flags).unwrap());
         let input = random_lines(&mut random, "time").concat();
-        // The fast path declines a tab before a value, so these lines take the general path.
+        // Make a copy with a tab before each line's time. The fast path declines such lines, so the
+        // copy takes the general path.
         let general = input.replace(START, &START.replace(' ', "\t"));
         let [actual, expected] =
             [input, general].map(|input| read_from(schemas, &flags, Cursor::new(input)));

@@ -65,7 +65,7 @@ impl<B: Default + Send + 'static> ReadAhead<B> {
         let (mut buffer, has_more) =
             self.next.take().map_or_else(|| self.full.recv(), Ok).map_err(stopped)?;
         consume(&mut buffer);
-        // Sending fails only after the thread has reached the end of the input.
+        // Sending fails only if the thread has stopped, and so needs no more buffers.
         _ = self.used.send(buffer);
         has_more
     }

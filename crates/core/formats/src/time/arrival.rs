@@ -57,8 +57,9 @@ pub(crate) fn resolve_by_order(
         let is_possible = |(new, old): (&i64, &i64)| {
             new <= old || *new <= arrival.millis().saturating_add(MAX_CLOCK_SKEW_MS)
         };
-        // Readings that are merely out of order can look like the clocks going back. So use the new
-        // times only if none moves into the future and the longest gap does not grow.
+        // Readings that are merely out of order can look like the clocks going back. So use the
+        // times inferred from the readings' order only if none moves into the future, and the
+        // longest gap between readings does not grow.
         if ordered.iter().zip(&by_arrival).all(is_possible)
             && longest_gap_ms(ordered.clone()) <= longest_gap_ms(by_arrival)
         {

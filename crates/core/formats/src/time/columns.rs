@@ -236,7 +236,8 @@ impl TimeColumns {
     pub(crate) fn is_only_content_of(&self, cells: &[Cell<'_>]) -> bool {
         let mut others =
             cells.iter().enumerate().filter(|(at, cell)| *at != self.main && !cell.is_blank());
-        // A companion column that was not used for the time, such as a weekday in `day`, is data.
+        // Each other non-blank cell must have been joined with the main cell to make the time. One
+        // that was not, such as a weekday in a column `day`, is data.
         others.clone().all(|(at, _)| self.contains(at))
             && (others.next().is_none() || matches!(self.cell(cells, true), Ok(Cow::Owned(_))))
     }

@@ -172,9 +172,10 @@ impl DateOrderDetector {
         let year_last = civil_date(date.last_year(), date.second, date.first);
         let is_past_as_last = self.has_age_in(date.last_year(), 0..);
         let is_future_as_first = self.has_age_in(date.first_year(), ..0);
-        // Days change more often than years, so if just one of the outer numbers differs from the
-        // previous date's, it is probably the day. Otherwise, see which order gives a plausible
-        // date.
+        // Decide whether a date such as `24-03-09` starts with its year. Days change more often
+        // than years, so if just one of the first and third numbers differs from the previous
+        // date's, it is probably the day. The other arms check which order gives a valid and
+        // plausible date.
         self.is_year_first = match (date.first == previous.first, date.third == previous.third) {
             (false, true) => Some(false),
             _ if date.first <= LAST_MONTH => return Ok(false),

@@ -105,8 +105,8 @@ impl EpochParser {
     ) -> Result<TimeUnit, UnitAmbiguity> {
         let value = count.value;
         let places = standard.split_once('.').map_or(0, |(_, fraction)| fraction.len());
-        // A fraction suggests seconds, as in `2.0` or `21.000`. But `1500.0` does not count,
-        // because data frame libraries write whole milliseconds that way.
+        // A fraction suggests seconds, as in `2.0` or `21.000`. But a single `.0` on a number from
+        // 100 up, as in `1500.0`, does not: data frame libraries write whole milliseconds that way.
         let has_fraction = !count.is_exact
             || !standard.contains(['e', 'E']) && (places > 1 || places == 1 && value < 100);
         let is_like = |range: &Range<i64>| {

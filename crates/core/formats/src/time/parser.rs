@@ -343,7 +343,7 @@ impl TimeParser {
             (Zone::Offset(offset), ..) => offset,
             (Zone::Quarters(count), ..) => {
                 // Cellular modems write the year first and the offset in quarters of an hour. If
-                // the year cannot be first, this is no modem's time, so the offset is in hours.
+                // the year cannot be first, the time is not from a modem, so `count` is in hours.
                 let is_modem_order = self.orders.allows_year_first(notation.date_order);
                 let step_ms = if is_modem_order { 900_000 } else { 3_600_000 };
                 return Ok(LocalInstant::Unique(civil_ms - i64::from(count) * step_ms));

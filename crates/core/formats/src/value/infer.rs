@@ -100,7 +100,8 @@ impl TypeInference {
 
     #[inline(always)]
     fn intern(&mut self, text: &str) -> Text {
-        // Start small and grow on misses, so that a short-lived decoder allocates little.
+        // Start with a small cache and grow it on misses, so that a short-lived decoder allocates
+        // little.
         if self.misses >= self.texts.len() && self.texts.len() < MAX_INTERNED {
             self.texts.resize((self.texts.len() * 4).max(16), Text::default());
         }

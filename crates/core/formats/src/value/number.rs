@@ -166,7 +166,8 @@ pub(crate) fn unambiguous_mark(cell: &Cell<'_>) -> Option<DecimalMark> {
 /// The mark in an ambiguous number such as `1,234`, where it may also be a thousands separator.
 /// `None` for any other text.
 pub(crate) fn ambiguous_mark(text: &str) -> Option<DecimalMark> {
-    // Quick exit: an ambiguous number has its point or comma within a sign and three digits.
+    // Quick exit: an ambiguous number has its point or comma in its first seven bytes, after a sign
+    // (`−` takes three bytes) and at most three digits.
     text.trim_start().bytes().take(7).find(|byte| b".,".contains(byte))?;
     let digits = without_unit(text.trim()).0.trim_start_matches(['-', '−', '+']);
     if is_ambiguous_number(digits) { implied_mark(digits) } else { None }
@@ -175,8 +176,8 @@ pub(crate) fn ambiguous_mark(text: &str) -> Option<DecimalMark> {
 /// Splits text into its number and the unit that follows it, if any.
 #[inline]
 fn without_unit(text: &str) -> (&str, Option<Unit>) {
-    // Skip the search for a unit in text that starts with a letter or ends in a digit. Only a few
-    // units, such as `m3`, end in a digit.
+    // Skip the search for a unit in text that starts with a letter or ends in a digit, except for
+    // the few units that end in a digit, such as `m3`.
     let may_have_unit = !text.starts_with(char::is_alphabetic)
         && (!text.ends_with(|c: char| c.is_ascii_digit())
             || ["m2", "m3", "s2"].iter().any(|end| text.ends_with(end)));

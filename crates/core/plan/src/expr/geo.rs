@@ -79,7 +79,8 @@ impl Polygon {
             turn += to.lon - from.lon;
             northness += (to.lon - from.lon) * (from.lat + to.lat);
         }
-        // A polygon that circles the globe contains the nearer pole.
+        // If the edges go all the way round the globe (`turn` is ±360), the polygon contains the
+        // pole that they are nearer to.
         let holds_north_pole = turn.abs() > 180.0 && northness * turn >= 0.0;
         is_odd != holds_north_pole
     }

@@ -274,7 +274,7 @@ impl Op {
                 });
                 match results.clone().next() {
                     None => if_empty,
-                    // Unlike `= any`, `< any` ignores nulls.
+                    // An ordering comparison such as `< any` ignores nulls, unlike `= any`.
                     _ if is_any && !comparison.is_equality() => results.flatten().max(),
                     _ => three_valued(is_any, results),
                 }?

@@ -85,8 +85,9 @@ impl Program {
     /// Makes a group of rules that must stay together (`component`), and chooses its partitions.
     fn place(&self, component: &[usize], flow: &Flow, key_field: Option<&str>) -> RuleGroup {
         let field = |ty: EventType, slot: usize| &self.schemas[ty].fields[slot];
-        // Only a text or integer key field counts as the entity. A value of another type has
-        // several spellings, which would hash to different partitions.
+        // Only a text or integer key field counts as the entity. A value of another type can be
+        // written in several ways, such as `1.5` and `1.50`, which would hash to different
+        // partitions.
         let is_entity = |ty, slot| {
             let field = field(ty, slot);
             Some(&*field.name) == key_field

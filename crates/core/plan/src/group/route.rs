@@ -172,7 +172,8 @@ impl Routing {
             for peer in flow.clearing_peers(number) {
                 forced.push((peer, flow.rules[peer].same_named_choice(rule, choice)?));
             }
-            // Rules that share a store have their context's key, so they get the same key choice.
+            // Rules that share a store all take their key from the same EPL context, so they get
+            // the same key choice.
             forced.extend(flow.store_peers(number).map(|peer| (peer, choice)));
             for input in &rule.inputs {
                 let slot = match rule.placement {

@@ -49,8 +49,8 @@ fn the_learned_theft_shape_is_close_to_the_papers() {
 
 #[test]
 fn a_wrong_label_causes_false_alarms_with_the_papers_method_but_not_the_default() {
-    // Add a wrong label, on a refuelling. A distance limit that admits every labelled window then
-    // matches nearly every window.
+    // Add a wrong label, on a refuelling. A limit on `pattern_distance` that admits every labelled
+    // window then matches nearly every window.
     let labels = file("train_pattern_labels.csv") + "1480001304000,1480001304000\n";
     let task = Task::new(&file("pattern.epl"), &file("train.csv"), &labels);
     let false_alarms = |method| {

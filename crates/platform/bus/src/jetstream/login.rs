@@ -123,7 +123,8 @@ fn note_failures(pool: &[Server], outage: &watch::Sender<Option<String>>) {
     let given = pool.iter().filter(|server| !server.is_discovered);
     let Some(failures) = given.map(failure).collect::<Option<Vec<_>>>() else { return };
     let reason = format!("cannot connect again: {}", failures.join("; "));
-    // Compare without digits: the error for an expired certificate includes the current second.
+    // Log only a reason that has changed. Compare without digits, since the error for an expired
+    // certificate includes the current second.
     let without_digits = |reason: &str| reason.replace(|c: char| c.is_ascii_digit(), "");
     let last = outage.send_replace(Some(reason.clone()));
     if last.is_none_or(|last| without_digits(&last) != without_digits(&reason)) {

@@ -280,7 +280,8 @@ impl Bus for JetStream {
     }
 
     async fn trim(&self, filter: &str, before: u64) -> BusResult<()> {
-        // Skip the purge if there is nothing to remove: a sequence of 0 would purge everything.
+        // No message precedes sequence 1, so skip the purge then. NATS would take a sequence of 0
+        // to mean that it should purge everything.
         if before > 1 {
             let purge = self.stream(filter).await?.purge().filter(self.prefix.subject(filter));
             purge.sequence(before).await.map_err(unavailable)?;

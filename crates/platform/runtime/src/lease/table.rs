@@ -63,7 +63,8 @@ impl LeaseMember {
 
         let all = 0..self.partitions;
         let (own, others): (Vec<_>, Vec<_>) = all.partition(|&p| self.owns(table, p));
-        // After the table was lost, give the other replicas time to reclaim their partitions.
+        // If NATS has lost the table, take no free partition for `LEASE_TIME`, so that the other
+        // replicas can reclaim theirs.
         let may_take = self.table_lost.is_none_or(|lost| now - lost > LEASE_TIME);
         let is_free = |p: &u32| may_take && table.owners[*p as usize].is_empty();
         let free = others.into_iter().filter(is_free);

@@ -153,8 +153,9 @@ impl Appender {
             Some(last) => self.advance(last.sequence, position.unwrap_or_default()),
             None => self.fence = 0,
         }
-        // An empty message is written to reveal lost messages to readers. Never do that in a stream
-        // that keeps only each subject's latest message, where it would replace the value.
+        // If NATS has lost the subject's last messages, `has_lost_end` causes an empty message to
+        // be written, which reveals the gap to readers. Never set it for a stream that keeps only
+        // each subject's latest message, where the empty one would replace the value.
         let is_log = Stream::of_subject(&self.subject)
             .is_some_and(|it| it.retention != RetentionPolicy::Latest);
         self.has_lost_end = is_log && position.unwrap_or_default() < self.stored();
@@ -236,8 +237,9 @@ impl Appender {
     async fn store(&mut self, mut envelope: Envelope, payload: Bytes) -> BusResult<()> {
         let stored = self.stored();
         let position = *envelope.position.get_or_insert(stored);
-        // Readers forget a long-idle subject, and then expect it to start with a first output. So
-        // if it has been emptied, name no previous position, which would look like a gap.
+        // Readers forget a long-idle subject, and then take any `follows` position other than the
+        // default for a gap. So use the default if the subject has long been idle and is now empty
+        // (`fence` is 0).
         let may_be_forgotten = self.fence == 0 && self.written.elapsed() > IDLE_WRITER_TIMEOUT / 2;
         envelope.follows = Some(if may_be_forgotten { Position::default() } else { stored });
         envelope.previous = self.previous;

@@ -102,8 +102,9 @@ impl Envelope {
         let location = (parse_header(message, FRAGMENT_INDEX_HEADER).map(Location::Fragment))
             .or_else(|| parse_header(message, FRAGMENT_COUNT_HEADER).map(Location::Fragments))
             .or_else(|| parse_header(message, BLOB_HEADER).map(Location::Blob));
-        // A position is derived from a time. Ignore one that lies in the future, which another NATS
-        // client might write: it would make all later messages look like repeats.
+        // A position orders a writer's outputs, and is derived from a time. Ignore one that lies in
+        // the future, which another NATS client might write: it would make all later messages look
+        // like repeats.
         let latest = serial_after(0, message.stored_ms + MAX_AHEAD_MS);
         let position =
             parse_header(message, POSITION_HEADER).filter(|it: &Position| it.input <= latest);

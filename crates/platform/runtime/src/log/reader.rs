@@ -166,9 +166,10 @@ impl Reader {
             }
         }
         self.cursor.sequence = sequence;
-        // Messages from older releases have no `follows` header, and their serial number is their
-        // sequence. Switch to time-based serial numbers only at the first newer message, so that a
-        // replay gives the same positions as the original run.
+        // A message's serial number goes into the positions of the outputs that it causes. Messages
+        // from older releases have no `follows` header, and use their sequence as that number.
+        // Switch to time-based serial numbers only at the first newer message, so that a replay
+        // gives the same positions as the original run.
         if envelope.follows.is_some() || self.cursor.serial > 0 {
             self.cursor.serial = serial_after(self.cursor.serial, stored_ms);
         }

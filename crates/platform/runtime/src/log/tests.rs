@@ -36,7 +36,8 @@ async fn write(writers: &mut Writers, pieces: &[(&str, &str)]) {
     sleep(SECOND).await;
 }
 
-/// The payloads that arrive within a minute, with `|` for a gap and `<` for a lost bookmark.
+/// The payloads that arrive until a minute passes without one, with `|` for a gap, and `<` where
+/// NATS has lost the last message that the reader had read.
 async fn read_all(reader: &mut Reader) -> String {
     let mut read_all = String::new();
     while let Ok(step) = timeout(60 * SECOND, reader.read()).await {

@@ -50,8 +50,8 @@ impl Platform {
         Self::without_settings(bus).load_settings(None).await
     }
 
-    /// The maintenance command that has begun and not finished, if any. Any other text in the lock
-    /// is ignored.
+    /// The maintenance command that has begun and not finished, if any. The maintenance lock is a
+    /// key-value entry that holds the command's name, and any other text in it is ignored.
     pub(crate) async fn unfinished_maintenance(&self) -> anyhow::Result<Option<&'static str>> {
         let stored = self.kv_entry(MAINTENANCE).read().await?.unwrap_or_default();
         Ok([restore::COMMAND, repartition::COMMAND].into_iter().find(|command| stored == *command))
@@ -76,7 +76,8 @@ impl Platform {
                 }
             }
         };
-        // Status reports stay in their stream for a minute, so no replica runs if that is empty.
+        // Wait briefly for a running replica's status report. Reports stay in their stream for a
+        // minute, so if the stream is empty, no replica is running and there is no need to wait.
         if usage.bytes > 0
             && let Ok(replica) = timeout(3 * STATUS_INTERVAL, running).await
         {

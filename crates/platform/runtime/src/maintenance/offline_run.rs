@@ -37,8 +37,9 @@ impl OfflineRun {
     /// Creates a run with no partitions. `end` is the highest message sequence in the backup.
     pub(super) fn new(platform: &Platform, end: u64) -> Self {
         let id_base = platform.id_base;
-        // Stages make ids from their input's sequences, so start the sequences at the current time
-        // in microseconds. That avoids every id that the running installation has used.
+        // Stages make ids by adding `id_base` to their input's sequences. Choose the first sequence
+        // so that ids start at the current time in microseconds, or later. That avoids every id
+        // that the running installation has used.
         let sequence = serial_after(id_base + end, now_ms()) - id_base;
         Self { partitions: Vec::new(), covered: HashMap::new(), id_base, sequence }
     }
@@ -89,7 +90,9 @@ impl OfflineRun {
                         None => keep(subject, self.sequence, payload)?,
                         Some(reader) => reader.unprocessed.push_back(Entry {
                             sequence: self.sequence,
-                            // The highest serial, so that its output never counts as covered.
+                            // Use the highest serial number, so that the check against
+                            // `self.covered` above never skips this message's output as already in
+                            // the backup.
                             serial: u64::MAX,
                             subject,
                             payload,

@@ -51,7 +51,8 @@ pub async fn repartition(bus: Arc<dyn Bus>, stages: &[StageSpec], partitions: u3
         }
         match prepare(&platform, stages, partitions).await {
             Ok(name) => platform.overwrite(COMMAND, name).await?,
-            // Release the lock: the stages have only been drained, so the services may restart.
+            // Release the maintenance lock: the stages have only been drained, so the services may
+            // restart.
             Err(error) => {
                 blob::remove_group(&*bus, COMMAND).await?;
                 return platform.set_maintenance("").await.and(Err(error));

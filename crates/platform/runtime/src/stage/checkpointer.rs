@@ -155,8 +155,8 @@ impl Checkpointer {
         } else {
             None
         };
-        // The console still reads processed input, for plots and to capture data sets. So trim
-        // gradually unless the stream is nearly full.
+        // A stream that is over half full is trimmed early, but the console still reads processed
+        // input, for plots and to capture data sets. So trim it gradually unless it is nearly full.
         let is_gradual = self.context.is_over_half_full() && !self.context.is_nearly_full();
         let Some(cursor) = until else { return Ok(()) };
         let bus = self.context.platform.bus();

@@ -175,8 +175,8 @@ async fn run(context: Arc<StageContext>, number: u32, lease: Lease) -> Result<()
         number,
         is_large: state_bytes > LARGE_STATE_BYTES,
         stage,
-        // After a restart, take a checkpoint even without input. That resets the count of starts,
-        // which is used to detect a crash loop.
+        // If the partition has already been started from this checkpoint, take a new one even
+        // without input. That resets `starts`, the count that is used to detect a crash loop.
         is_dirty: storage.stored.starts > 1,
         reader: platform.read(&(spec.input)(number), storage.cursor()).expect_whole_log(),
         writers,

@@ -95,7 +95,8 @@ pub(super) fn is_units(cells: &[Cell<'_>], could_be_data: bool) -> bool {
             || notation.learn(bare) && !notation.is_default()
     };
     let (all, described) = (filled(cells).count(), filled(cells).filter(describes).count());
-    // A single letter, such as `A`, may be data as well as a unit, so it proves nothing.
+    // A single letter, such as `A`, may be data as well as a unit, so it does not show that this is
+    // a row of units.
     let is_decisive = filled(cells).filter(describes).any(|text| text.len() > 1 || text == "%");
     if could_be_data { is_decisive && described == all } else { described > 0 }
 }

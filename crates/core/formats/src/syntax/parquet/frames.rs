@@ -110,8 +110,8 @@ impl Frame {
         let cell = Cell::of(value);
         let time =
             times.read(&cell, notation, self.line_of(row), &mut NumberParser::new(None)).ok()?;
-        // Leave a number that is written as text to the general path, which knows the input's
-        // decimal mark.
+        // Return `None` for a time that is a number stored as text, such as `"1.500"`. The row is
+        // then converted cell by cell, which takes the input's decimal mark into account.
         (!time.has_own_number || value.as_str().is_none()).then_some(time.instant)
     }
 }

@@ -134,7 +134,8 @@ impl Levels {
         if self.definitions.iter().fold(true, |all, level| all & (*level == leaf.present_level)) {
             return indexes.extend((0..self.rows).map(index_of));
         }
-        // Compute each index, or `NULL_INDEX`, without a branch, because nulls are unpredictable.
+        // Compute each row's index, or `NULL_INDEX` for a null, without a branch: the CPU would
+        // often mispredict which rows are null.
         let mut next = 0;
         indexes.extend(self.definitions.iter().map(|&level| {
             let is_present = level == leaf.present_level;

@@ -65,8 +65,8 @@ impl ParquetRows {
     pub(crate) fn new(file: ParquetFile, resolver: &mut ColumnResolver) -> Result<Self, ReadError> {
         let names = file.names();
         let instants = Vec::from_iter((0..names.len()).filter(|&at| file.columns[at].is_instant()));
-        // If no name identifies the time, as with a data frame's index, the only timestamp column
-        // is used.
+        // If no column name identifies the time, as with a pandas index, and the user has named
+        // none, use the timestamp column if there is exactly one.
         let time = resolver.find_time(&names).or_else(|problem| match instants[..] {
             [only] if !resolver.is_time_field_given() => {
                 Ok(TimeColumns::with_main(only, &names, false))

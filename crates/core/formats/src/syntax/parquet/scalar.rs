@@ -21,8 +21,8 @@ const MAX_EXACT_PLACES: i32 = 22;
 #[inline(always)]
 pub(super) fn integer(number: i64, bits: u32, value_type: ValueType) -> Value {
     match value_type {
-        // Each timestamp unit has its own arm, because dividing by a constant is several times
-        // faster than dividing by `per_ms`.
+        // Microseconds and nanoseconds each have their own arm, because dividing by a constant is
+        // several times faster than dividing by `per_ms`.
         ValueType::Instant { per_ms: 1_000, .. } => number.div_euclid(1_000).into(),
         ValueType::Instant { per_ms: 1_000_000, .. } => number.div_euclid(1_000_000).into(),
         ValueType::Unsigned if number < 0 => unsigned(number, bits),
