@@ -103,7 +103,7 @@ fn repeated_in_time(batches: &[Batch], rounds: i64) -> Vec<Batch> {
     (0..rounds).flat_map(|round| batches.iter().map(move |batch| later(batch, round))).collect()
 }
 
-/// Copies each event `fleets` times, with the copy's number added to its `vehicle`.
+/// Copies each event `fleets` times, with the copy's number appended to its `vehicle` field.
 fn copied_across_fleets(batches: &[Batch], fleets: usize, program: &Program) -> Vec<Batch> {
     let wider = |batch: &Batch| {
         let mut copy = Batch::default();

@@ -126,8 +126,8 @@ impl Server {
     pub(crate) fn failure(&self, status: &Status) -> anyhow::Error {
         match status.source() {
             Some(cause) => self.connection_error(cause),
-            // The server lacks this call, or is an ordinary HTTP server, whose answer gRPC reports
-            // as a "protocol error".
+            // The server does not implement the gRPC method, or is an ordinary HTTP server, whose
+            // answer gRPC reports as a "protocol error".
             None if status.code() == Code::Unimplemented
                 || status.message().starts_with("protocol error") =>
             {

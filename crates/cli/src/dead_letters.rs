@@ -159,7 +159,7 @@ async fn resend(
     if let left @ 1.. = left.count() as u64 {
         eprintln!("Left out {}: cut short, or not rejected by ingest.", counted(left, "letter"));
     }
-    // A letter that was resent and rejected again is stored twice. Send it once.
+    // Input that was resent and rejected again has more than one dead letter. Send it only once.
     let mut seen = HashSet::new();
     letters.reverse();
     letters.retain(|l| seen.insert((l.id.clone(), l.topic.clone(), l.payload.clone())));
@@ -178,8 +178,8 @@ async fn resend(
 /// if given, is used as the source instead.
 fn resend_url(url: &Url, letter: &DeadLetter, through: Option<&str>) -> Url {
     let mut url = url.clone();
-    // Pass the source on only if the sender chose it. Otherwise ingest took it from the topic or
-    // the protocol.
+    // Pass the letter's source (its message shape in the mapping) on only if the sender named it.
+    // Otherwise ingest chose the source from the topic or the protocol.
     let was_named = letter.topic.is_empty() && letter.source != letter.protocol;
     let source = through.or(was_named.then_some(&letter.source));
     let place = if letter.protocol == "mqtt" { "topic" } else { "subject" };

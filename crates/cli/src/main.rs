@@ -105,8 +105,9 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    // Disable huge pages before parsing the arguments, which would allocate several. `serve` keeps
-    // them disabled until its memory has grown, and other commands enable them after parsing.
+    // Disable transparent huge pages first, since parsing the arguments would allocate several of
+    // them. `serve` keeps them disabled until its memory has grown. For other commands, the
+    // `filter` below drops the guard, which enables them again.
     #[cfg(target_os = "linux")]
     let huge_pages = huge_pages::disable();
     let command = Command::parse();

@@ -110,7 +110,7 @@ fn run_fleet(
     let mut label_file = args.labels.as_deref().map(LabelFile::create).transpose()?;
     let mut batch = Batch::default();
     let (mut events, mut incidents) = (0, 0);
-    // Each step is one second, and the duration is rounded up.
+    // Each `fleet.step` simulates one second, so round the duration up to whole seconds.
     for _ in 0..args.duration.as_nanos().div_ceil(Duration::from_secs(1).as_nanos()) {
         batch.clear();
         let labels = fleet.step(&mut batch);

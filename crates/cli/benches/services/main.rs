@@ -39,7 +39,8 @@ const HANDOVER_SECONDS: usize = 14;
 /// How long the services are measured without load.
 const IDLE: Duration = Duration::from_secs(20);
 
-/// The stream bytes to allow per reading per second of load: enough for about 90 s of readings.
+/// How many bytes of `--stream-size` to allow for each reading a second of load: enough to hold
+/// about 90 s of readings.
 const STREAM_BYTES_PER_READING_RATE: usize = 4 << 10;
 
 fn main() {
@@ -127,7 +128,8 @@ fn measure_load(
     }
 }
 
-/// Prints the matcher's counts of corrected readings, cancellations and backlog.
+/// Prints how many late readings the matcher corrected for, how many matches that cancelled, and
+/// how many readings were too old to correct for (the backlog).
 fn print_correction_counts(deployment: &Deployment) {
     let [corrected, cancelled, apart] = ["corrected_events", "cancellations", "backlog_events"]
         .map(|name| deployment.first("matcher").metric(&format!("portent_{name}_total"), ""));

@@ -174,7 +174,8 @@ impl AlarmsArgs {
             let request = ListAlarmsRequest { page: Some(page), ..filters.clone() };
             let mut found = self.server.answer(client.list_alarms(request).await)?;
             printer.write(io::stdout(), &found.alarms)?;
-            // Stop paging once the alarm's first update is listed, since none is older.
+            // When listing one alarm, stop paging at its first update (revision 1): pages run from
+            // newest to oldest, so later pages have nothing more for it.
             if !filters.id.is_empty() && found.alarms.iter().any(|alarm| alarm.revision == 1) {
                 found.next_page_token.clear();
             }

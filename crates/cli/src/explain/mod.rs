@@ -114,7 +114,7 @@ fn commonest_key(program: &Program) -> Option<String> {
         _ => &[],
     });
     let mut counts = BTreeMap::new();
-    // A tie goes to the key that is written first.
+    // Rank each field by its count. A tie goes to the field that the earliest rule is keyed on.
     for (position, key) in keys.enumerate() {
         counts.entry(key).or_insert((0, std::cmp::Reverse(position))).0 += 1;
     }

@@ -10,8 +10,9 @@ use crate::report::printable;
 
 /// Writes the logical and physical plans of the rule with the index `rule`.
 pub(super) fn write(program: &Program, rule: usize, out: &mut impl Write) -> io::Result<()> {
-    // Plan with progress reports, as the matcher does for forecasts, since they affect the physical
-    // plan. The exception is a rule that reads predictions, which the predictor runs without them.
+    // `options.progress` (reporting attempts' progress for forecasts) affects the physical plan, so
+    // set it as the services do. The matcher runs rules with it on. A rule that reads predictions
+    // runs in the predictor instead, with it off.
     let mut options = Options::default();
     options.progress = program.rules()[rule].role != PredictionRole::Reader;
     let program = match program.cascade().filter(|_| !options.progress) {

@@ -79,7 +79,7 @@ pub(crate) struct InputArgs {
     #[arg(long, value_name = "first|second", help_heading = "Input")]
     repeated_hour: Option<RepeatedHour>,
 
-    // Whether events may come in any order. Set by `ignore_order`, and not by a flag.
+    // Whether events may come in any order. Set by the method `ignore_order`, and not by a flag.
     #[arg(skip)]
     ignores_order: bool,
 }

@@ -183,7 +183,8 @@ async fn apply(
     let request = ApplyRuleSetRequest { name, draft, options, base_version: None };
     let result = client.apply_rule_set(request.clone()).await;
     if result.as_ref().is_err_and(|status| status.code() == Code::InvalidArgument) {
-        // A gRPC status carries only one error's message, so validate the draft to get them all.
+        // The server refused the rules, but a gRPC status carries only one error's message. Ask the
+        // server to validate them, to get every diagnostic.
         let check = ValidateRuleSetRequest { draft: request.draft, ..Default::default() };
         let checked = client.validate_rule_set(check).await;
         print_diagnostics(&path, &server.answer(checked)?.validation.unwrap_or_default())?;

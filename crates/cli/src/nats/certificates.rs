@@ -43,7 +43,7 @@ impl Certificates {
         identity: Option<(&Path, &Path)>,
         health: &Health,
     ) -> anyhow::Result<Self> {
-        // Skip an invalid address, since the attempt to connect to NATS will report it.
+        // Skip an invalid server URL, since connecting to NATS will report it.
         let servers = urls.split(',').filter_map(|url| url.trim().parse().ok()).map(|server| {
             let expiring =
                 health.indicator(HealthCondition::CertificateExpiring, host_and_port(&server));

@@ -66,7 +66,7 @@ pub(crate) async fn doctor(DoctorArgs { no_notify, serve }: &DoctorArgs) -> anyh
             let domain = serve.nats.nats_domain.as_ref();
             let wanted =
                 Component::nats_grant(&serve.components).permissions(prefix, domain, &name);
-            // Without the permissions, the other checks would only time out.
+            // Skip the other NATS checks if NATS permissions are missing: they would only time out.
             if checks.record("permissions", check_permissions(&bus, &wanted).await) {
                 checks.record("quotas", check_quotas(&bus, serve).await);
                 checks.record("streams", check_streams(&bus).await);

@@ -66,7 +66,7 @@ async fn connect(
     nats: &NatsArgs,
     streams: Option<&StreamArgs>,
 ) -> anyhow::Result<Arc<dyn portent_bus::Bus>> {
-    // Log warnings, so that the user sees when these commands are retrying in a NATS outage.
+    // Enable the logging of warnings, so that the user sees the retries during a NATS outage.
     log_as_json(tracing::Level::WARN);
     Ok(Arc::new(nats.connect(CLIENT_NAME, streams).await?))
 }

@@ -18,8 +18,8 @@ impl Serialize for ResultLine<'_> {
         let mut object = serializer.serialize_map(None)?;
         object.serialize_entry("kind", self.kind())?;
         object.serialize_entry("rule", self.rule)?;
-        // For an alarm, `time` is when it was raised and not when it was updated, as in a webhook's
-        // payload.
+        // An alarm's `time` is when it was raised, even in a later update. A webhook's payload does
+        // the same.
         let time_ms =
             if let LineBody::Alarm(it) = self.body { it.time_ms } else { self.time.millis() };
         object.serialize_entry("time", &time_ms)?;

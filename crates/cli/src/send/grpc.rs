@@ -48,7 +48,7 @@ impl Transport for Grpc {
     const MAX_UNANSWERED: usize = 8;
 
     fn send(&mut self, request: &SendRequest) {
-        // Ignore a failure here: it means that the call has ended, which `answer` will report.
+        // Queuing fails only if the gRPC call has ended. Ignore that here: `answer` will report it.
         _ = self.call().requests.send(request.clone());
     }
 

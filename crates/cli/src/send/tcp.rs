@@ -72,8 +72,9 @@ async fn send_lines(
         writer.shutdown().await
     };
 
-    // Write and read at once, but finish as soon as the read does. Ingest answers early if it is
-    // stopping, and a broken connection ends the read too.
+    // Write the lines and read ingest's answer concurrently, and finish as soon as the read ends.
+    // Ingest answers early if it is stopping. A write error is ignored, since a broken connection
+    // ends the read too.
     let mut reader = reader.take(MAX_ANSWER_BYTES);
     let mut answer = Vec::new();
     tokio::select! {

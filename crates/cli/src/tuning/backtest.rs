@@ -65,7 +65,8 @@ pub(crate) fn backtest(
         bail!(Exit::Usage);
     }
     let mut faults = 0;
-    // The other version may declare other fields, so the events are read again for each version.
+    // Scores one rule file. It reads the events anew each time, since the `--against` file may
+    // declare different fields.
     let mut score = |path: &Path, settings| -> anyhow::Result<Scores> {
         let rules = args.load_rules(path, settings)?;
         let recording = args.load(&rules, &args.input.events, &args.labels)?;

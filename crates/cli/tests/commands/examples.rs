@@ -26,7 +26,7 @@ fn the_driver_rule_fires_on_9_of_12_attempts() {
 #[test]
 fn the_road_rule_fires_on_8_of_9_attempts() {
     let done = run_example("road");
-    // In the third attempt, the rain is 16 km away from the crash.
+    // The third attempt fails because its rain is 16 km from the crash, too far for the rule.
     assert_eq!(failed_attempts(&done), (vec![3], 9));
     assert_eq!(done.summary("dangerous_situation")[..2], ["8", "9"]);
     assert_eq!(done.lines("match")[0]["fields"], json!({"road": "57.727,11.983"}));

@@ -58,7 +58,8 @@ fn the_fleets_rules_find_every_labelled_incident_and_no_other() {
         for matched in &matches {
             assert!(incidents().any(|label| explains(label, matched)), "false {rule}: {matched:?}");
         }
-        // An incident that the end of the run cuts short may not have been detected yet.
+        // Skip the incidents that last until the end of the simulation: the rule may not have had
+        // time to detect them.
         for label in incidents().filter(|label| label.end < labels[0].start + DURATION_MS - 5_000) {
             let found = matches.iter().any(|matched| explains(label, matched));
             assert!(found, "missed {kind} on {} at {}", label.vehicle, label.start);

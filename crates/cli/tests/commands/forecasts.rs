@@ -48,7 +48,7 @@ fn by_default_an_attempt_prints_its_first_forecast_to_reach_the_threshold_and_it
 #[test]
 fn the_summary_scores_the_predictions() {
     // With a threshold of 0, each of the 12 attempts is predicted at its first event, when the door
-    // opens. The nine that fire do so 8.3 s later on average.
+    // opens. Nine of them fire (a precision of 0.75, a recall of 1), on average 8.3 s later.
     let done = run_driver("--min-probability 0");
     assert_eq!(done.summary("driver_occupant")[..7], ["9", "12", "0", "0.75", "1.00", "8.3", "s"]);
 }

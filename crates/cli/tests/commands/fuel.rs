@@ -103,7 +103,8 @@ fn a_zero_between_full_readings_is_a_sensor_fault_and_nothing_else() {
 
 #[test]
 fn a_slow_fall_is_siphoning_when_parked_and_consumption_when_driving() {
-    // The level falls half a litre a minute for an hour, reported every second or every minute.
+    // The fuel level falls by half a litre a minute for an hour, and is reported every second or
+    // every minute. The truck's speed is 0 in the first inner loop, and 80 in the second.
     for step_seconds in [1, 60] {
         let levels = ramp(-f64::from(step_seconds) / 120.0, 3600 / step_seconds);
         for found in matches(&tank_events(levels.clone(), step_seconds as usize, 0.0)) {

@@ -196,7 +196,8 @@ fn one_wrong_date_does_not_change_a_backtests_false_alarms_per_day() {
         let done = backtest(&rows).exits(1).says(&format!("e.csv:{}: the time", place + 2));
         assert_eq!(done.stdout, clean);
     }
-    // A date six months later could be real, so the event is processed, with a warning.
+    // Unlike the dates above, one that is six months after the other events could be real. So the
+    // event is processed, with a warning, but the rates per day must not change.
     let rows = [&rows[..], &[format!("{},T1,99\n", START_MS + 180 * 86_400_000)]].concat();
     let rates = |scores: &str| String::from_iter(scores.lines().filter(|it| it.contains("a day")));
     let done = backtest(&rows).exits(0).says("is far from all others");

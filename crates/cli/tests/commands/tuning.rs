@@ -18,7 +18,8 @@ fn paper_folder() -> TestDir {
 fn a_backtest_compares_two_versions() {
     let flags = format!("backtest {PAPER_FLAGS} --set mu=21 --against rules.epl");
     let result = paper_folder().portent(&format!("{flags} --format json")).json();
-    // The smallest theft is a drop of 21, so the threshold `mu=21` misses it.
+    // The smallest theft is a drop of exactly 21, and the rule needs a drop of more than `mu`. So
+    // with `mu=21` it misses that theft.
     assert_eq!(result["sample"]["precision"], json!(1.0));
     assert_eq!(result["episode"]["recall"], json!(0.75));
     assert_eq!(result["against"]["sample"]["f1"], 1.0);
@@ -95,8 +96,8 @@ fn a_backtest_scores_alarms_as_they_would_be_delivered() {
              @name('low') {alarm} select truck, litres from Tank(litres < 60);
              @name('full') select truck from Tank(litres > 95);"
         );
-        // One reading a minute: a single low value, and later a labelled period in which the level
-        // hovers around the limit of 50.
+        // One reading a minute: a single low value, and later a labelled period in which `litres`
+        // hovers around 50, the limit that the `@alarm` annotations below set.
         let litres = [90, 40, 90, 90, 90, 90, 40, 40, 55, 55, 55, 40, 40, 90];
         let rows =
             (0..).zip(litres).map(|(minute, litres)| format!("{},T1,{litres}\n", 60_000 * minute));

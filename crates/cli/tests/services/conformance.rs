@@ -129,7 +129,8 @@ fn the_services_give_the_rows_of_the_engine_alone() {
             rows_from_engine(&program, events()),
             runtime.block_on(rows_from_services(source, key_field, events())),
         ];
-        // Rows from different partitions have no order, so sort them unless the rule orders them.
+        // Rows from different partitions come in no fixed order. So sort each rule's rows of one
+        // time before comparing, unless the rule itself orders them.
         let is_ordered =
             |name: &str| program.rules().iter().any(|rule| rule.name == name && rule.is_ordered());
         both.iter_mut()

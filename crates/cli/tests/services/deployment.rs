@@ -215,7 +215,8 @@ impl Results {
         let lines = self.0.iter().map(|line| serde_json::from_str::<Value>(line).unwrap());
         let matches = lines.filter(|line| line["kind"] == "match" && line["rule"] == rule);
         let mut moments = Vec::from_iter(matches.map(|line| {
-            // Ignore the sensor for `rough_road`, which has one alarm for all four of them.
+            // Ignore the sensor (`mac`) for `rough_road`, which has one alarm for all of a
+            // vehicle's sensors.
             let mac = (rule != "rough_road").then(|| line["fields"]["mac"].to_string());
             let sensor = (line["fields"]["vehicle"].to_string(), mac);
             (sensor, line["time"].as_i64().unwrap())

@@ -37,7 +37,8 @@ enum Fault {
     Kill(&'static str),
     /// Stops a replica of this component cleanly, and starts another.
     Restart(&'static str),
-    /// Suspends a matcher until a new one has its partitions, resumes it, and stops the new one.
+    /// Suspends a matcher until another has taken over its partitions, then resumes it, and finally
+    /// stops the oldest of the other matchers.
     FreezeMatcher,
     /// Adds two replicas of a component, and then stops two.
     Scale(&'static str),

@@ -285,7 +285,8 @@ fn a_first_start_with_too_little_storage_does_not_block_the_next_start() {
         for stream in streams::ALL {
             assert_eq!(bus.replica_count(stream.name).await, Ok(None));
         }
-        // Leave a stream behind, as a failed start of an earlier release would.
+        // Create one stream of 1 GiB, as an earlier release's failed start would have left behind.
+        // The next start, with smaller streams, must still succeed.
         bus.create(streams::BLOBS.spec(1 << 30)).await.unwrap();
     });
     installation.serve(&["semantic", "--stream-size", "256MiB"]);

@@ -118,8 +118,8 @@ fn a_backup_taken_with_unprocessed_events_resumes_in_an_empty_nats() {
     new.add("optimizer");
     new.manage("jobs start --rule-set fleet --rule fuel_theft --dataset morning --evaluations 5");
 
-    // Send the last part. Its forecasts equal the expected ones only if the models were restored,
-    // and its matches only if the windows were.
+    // Send the last part of the events. Its forecasts equal the expected ones only if the forecast
+    // models were restored, and its matches only if the rules' windows were.
     new.send(&parts[3].0);
     let mut rest = Results(fleet.expected.0.clone());
     parts[2].1.0.iter().for_each(|line| drop(rest.0.remove(rest.0.binary_search(line).unwrap())));
@@ -150,9 +150,9 @@ fn on_the_replay_clock_repartitioning_changes_no_result() {
 
     let mut lines = BTreeSet::new();
     for ((part, expected), partitions) in parts.iter().zip([1, 5, 3, 0]) {
-        // Leave events unprocessed only before a repartition that adds partitions. The repartition
-        // processes them, and their results can be read afterwards only if no partition's NATS
-        // subject has been removed.
+        // Before a repartition that adds partitions, stop `semantic` so that this part's events are
+        // left for the repartition to process. Do not when partitions are removed: results written
+        // to a removed partition's NATS subject could not be read afterwards.
         let is_left_behind = partitions > deployment.partitions;
         if is_left_behind {
             deployment.stop("semantic");
@@ -201,7 +201,8 @@ fn on_the_live_clock_timers_windows_and_alarms_move_with_their_keys() {
     let alarms = |deployment: &Deployment| deployment.list("alarms");
     send(&deployment, "Open", 0..8);
     wait_until("an alarm for each yard", || alarms(&deployment).len() == 4);
-    // These events are still waiting for the watermark at the repartition.
+    // Send these events just before the repartition, so that the rule `busy` is still holding them
+    // back until the watermark passes them.
     send(&deployment, "Open", 8..12);
     stop_and_repartition(&mut deployment, 5);
     let mut stale = deployment.installation.spawn(&["matcher"]);
@@ -234,8 +235,8 @@ fn alarms_moved_into_one_partition_are_merged_and_the_merged_alarm_clears() {
         select avg(tons) as tons from Load#time(1 sec) group by yard having avg(tons) > 30;";
     let mut deployment = Deployment::start(Installation::new(&REPLAY_FLAGS[..2]), 16);
     deployment.apply(&deployment.file("yard.epl", RULES));
-    // Yards share a millisecond in groups of three, so that the merge meets both alarms that began
-    // at the same time and alarms that did not.
+    // Date every three yards with the same millisecond, so that the repartition has to merge both
+    // alarms that began at the same time and alarms that did not.
     let send = |deployment: &Deployment, second: i64, yards: std::ops::Range<i64>, tons: u32| {
         let event = |yard: i64| {
             let time = 1_000 * second + yard / 3;
@@ -254,7 +255,8 @@ fn alarms_moved_into_one_partition_are_merged_and_the_merged_alarm_clears() {
     stop_and_repartition(&mut deployment, 1);
     deployment.start_all();
 
-    // The merged alarm holds while the condition of any of its yards does.
+    // The merged alarm keeps firing while any yard's condition holds: lighten the loads of all
+    // yards but the last, and then of that one too.
     send(&deployment, 5, 0..11, 10);
     send(&deployment, 10, 0..11, 10);
     wait_for_firing(&deployment, |count| count == 1);

@@ -128,7 +128,8 @@ fn a_broker_outage_does_not_count_as_device_silence() {
     wait_until("the reading", || tail.output().contains("T0"));
 
     drop(mosquitto);
-    // If the outage counted as silence, the rule would fire after 9 s (4 s plus the grace).
+    // If the broker's outage counted as the device's silence, the rule `silent` would fire within
+    // this sleep: after its 4 s plus the default grace of 5 s.
     thread::sleep(Duration::from_secs(12));
     assert!(!tail.output().contains("silent"), "{}", tail.output());
     let _mosquitto = start_broker(broker, &installation);

@@ -53,7 +53,8 @@ fn only_a_signed_unexpired_token_for_our_audience_is_accepted() {
     system.run_as(&by(&key, &valid), "rules list").unwrap();
     let refusal = system.run_as(&by(&key, &valid), "rules remove a").unwrap_err();
     assert_contains(&refusal, "takes the role admin");
-    // Keycloak's access tokens name the client in `azp`, not in `aud`.
+    // Keycloak, an OIDC provider, names the client in an access token's `azp` (authorized party)
+    // claim, and not in `aud` (audience).
     let issued_to = |client: &str| {
         let mut claims = valid.clone();
         for (claim, value) in [("aud", "account"), ("typ", "Bearer"), ("azp", client)] {

@@ -240,7 +240,7 @@ fn the_charts_pods_deliver_an_alarm_with_tls_and_authentication() {
         webhook.accepted().into_iter().find(|it| it["data"]["rule"] == "fuel_theft")
     });
 
-    // Each of these commands exercises a different NATS permission of the console or the optimizer.
+    // Run commands that exercise the NATS permissions of the console and the optimizer.
     manage(&format!("alarms ack {}", text(&theft["data"]["id"])));
     manage("datasets capture day");
     manage("datasets label day labels.csv");

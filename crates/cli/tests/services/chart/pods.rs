@@ -112,8 +112,8 @@ impl Cluster {
         for mount in items(&container["volumeMounts"]) {
             let folder = PathBuf::from(self.localize(pod, text(&mount["mountPath"])));
             std::fs::create_dir_all(&folder).unwrap();
-            // Only Secret and ConfigMap volumes have files to write. Persistent claims and
-            // `emptyDir`s start empty.
+            // Only Secret and ConfigMap volumes have files to write. Persistent volumes, which
+            // `volumes` does not list, and `emptyDir` volumes start empty.
             let Some(volume) = items(&self.spec(pod)["volumes"])
                 .find(|it| it["name"] == mount["name"] && it["emptyDir"].is_null())
             else {

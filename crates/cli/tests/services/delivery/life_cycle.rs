@@ -119,8 +119,9 @@ fn nine_matches_of_a_theft_are_one_alarm_and_a_replay_notifies_only_if_asked() {
         json!([9, time_ms_at(10), time_ms_at(319)])
     );
 
-    // Stop the sink cleanly, so that it saves its progress past the updates that it withheld.
-    // Otherwise it would send them when it restarts with `--notify-on-replay`.
+    // On the replay clock without `--notify-on-replay`, the alarm sink withholds alarm updates from
+    // the webhook. Stop it cleanly, so that it saves its cursor past them. Otherwise it would send
+    // them when it restarts with that flag.
     let sink = system.deployment.first("alarm-sink");
     wait_until("the sink to spare it", || sink.log().contains("--notify-on-replay"));
     system.deployment.stop("alarm-sink");
@@ -203,8 +204,8 @@ fn an_alarm_that_clears_while_alertmanager_is_down_still_notifies() {
     let (address, pager) = (free_address(), Webhook::answering(200));
     let system =
         System::start(&REPLAY, TANK_RULES, &format!("[alertmanagers.b]\nurl = 'http://{address}'"));
-    // Date the readings in the future. Alertmanager counts `group_wait` from an alert's start, and
-    // the test needs that whole wait to lie ahead.
+    // Date the readings in the future. Alertmanager delays its first notification until
+    // `group_wait` after an alert's start, and the test needs that delay not to have passed yet.
     let later = |second: i64, litres| live_tank(portent_runtime::now_ms() + 1_000 * second, litres);
     system.send([later(3_600, 40), later(3_601, 90), later(3_700, 90)]);
     system.wait_for_alarm("T1", "cleared");
@@ -263,8 +264,8 @@ fn a_sink_failover_never_delivers_raised_after_cleared() {
     let mut system = System::start(&REPLAY, TANK_RULES, "");
     let trucks = Vec::from_iter((0..20).map(|number| format!("T{number}")));
     // The first alarm sink is killed when its deliveries of `raised` have failed and every alarm
-    // has cleared. The second is killed as soon as it has delivered one `cleared`, before it has
-    // saved its progress.
+    // has cleared. Its successor is killed as soon as it has delivered a `cleared`, to catch it
+    // before it has saved its progress.
     system.webhook.answer(500);
     let all = |second, litres| trucks.iter().map(move |truck| tank(second, truck, litres));
     system.send(all(0, 40).chain(all(1, 90)).chain([tank(100, "T0", 90)]));

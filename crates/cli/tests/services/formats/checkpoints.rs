@@ -235,8 +235,8 @@ impl Case {
         faults.extend(reset.map(|rule| format!("`{rule}` was reset")));
 
         let mut check = |way: &str, saved: &SavedState, got: Vec<Row>, all: &[Row]| {
-            // `got` may have rows from before the checkpoint: on the live clock, timers that were
-            // due just before it fire only after the restore.
+            // `got`, the rows output after the restore, may include some that are dated up to the
+            // checkpoint: on the live clock, timers that were due just before it fire only later.
             let (earlier, later) =
                 got.split_at(got.partition_point(|row| row.0 <= snapshot.time_ms));
             let (past, rest) = all.split_at(all.partition_point(|row| row.0 <= snapshot.time_ms));

@@ -47,7 +47,8 @@ fn assert_resumes(installation: Installation, folder: &Path) {
 
     let (tail, url) = (deployment.tail(&[]), format!("{}/v1/events", deployment.ingest_url()));
     let headers = [("content-type", "application/x-ndjson")];
-    // `retry.jsonl` repeats a reading from before the stop, which must not count again.
+    // `retry.jsonl` repeats a reading that was sent before the installation was stored, and must
+    // not count twice. `after.jsonl` has the new readings.
     for input in ["retry.jsonl", "after.jsonl"] {
         assert_eq!(post(&url, &headers, text(input)).0, 200);
     }

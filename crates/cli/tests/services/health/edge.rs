@@ -124,8 +124,9 @@ fn too_many_connections_to_one_listener_leave_file_descriptors_for_the_others() 
     assert_eq!(http_get(ingest.address("ops"), "/readyz").unwrap().0, 200);
     ingest.send(r#"{"type":"E"}"#);
 
-    // Check that the accepted connections use TCP keep-alive. In `/proc/net/tcp`, column 1 is a
-    // socket's local address, and column 5 starts with its active timer, where 2 is keep-alive.
+    // Check that the accepted connections use TCP keep-alive. In `/proc/net/tcp`, counting from 0,
+    // column 1 is a socket's local address, and column 5 starts with the kind of its active timer,
+    // where `02` is keep-alive.
     let sockets = std::fs::read_to_string("/proc/net/tcp").unwrap();
     let own = format!(":{:04X}", tcp.port());
     let rows = sockets.lines().map(|line| Vec::from_iter(line.split_whitespace()));
