@@ -97,8 +97,8 @@ impl Forecaster {
             engine.handle_batch(batch, &mut |output| self.handle(output, sink));
             return self.catch_up(engine, sink);
         }
-        // Rules that read predictions must see the timers' output before the event's, so each
-        // record is run first as a tick, and then with its event.
+        // Rules that read predictions must see the output of the timers that are due before they
+        // see the event's output. So run each record first as a tick, and then with its event.
         for record in batch.iter().flat_map(|record| [Record { event: None, ..record }, record]) {
             engine.handle(record, &mut |output| self.handle(output, sink));
             self.catch_up(engine, sink);

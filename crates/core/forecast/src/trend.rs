@@ -210,8 +210,8 @@ impl Trends {
         let (time, std_error) =
             horizon.alternatives.iter().filter_map(slowest).min_by(|a, b| a.0.total_cmp(&b.0))?;
         // The 10% and 90% quantiles of a normal distribution are 1.28 standard errors from its
-        // mean. The rule fires on the first reading after the line crosses zero, so up to one `gap`
-        // is added.
+        // mean. The rule fires on the first reading after the trend line crosses zero, so add up to
+        // one `gap`, the time between readings.
         let spread = 1.28 * std_error;
         let quantiles = [time - spread, time + self.gap / 2.0, time + spread + self.gap];
         (time > 0.0 && time < 1.0 + spread && std_error < 0.25).then_some(quantiles)

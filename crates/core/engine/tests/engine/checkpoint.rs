@@ -203,8 +203,8 @@ fn a_state_that_does_not_fit_its_rule_is_reported_as_lost() {
     };
     let before = rules("select last(v) from S#length_batch(3)");
     let (engine, _) = start(&before, &read(&before, "time,k,v\n1,a,1\n2,a,2\n"));
-    // The first variant below has a different state fingerprint. The second needs the batch's rows,
-    // which the saved state does not have.
+    // The first rule below has a different state fingerprint. The second needs every row of the
+    // batch window, and the saved state does not have those rows.
     for after in ["select last(v) from S#length(3)", "select last(v, 1) from S#length_batch(3)"] {
         let after = rules(after);
         let restored = Engine::restore(&after, &options(false), &engine.checkpoint(&before), None);

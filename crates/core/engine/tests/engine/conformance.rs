@@ -142,8 +142,8 @@ fn assert_matches_esper(mut run: impl FnMut(&Case) -> Vec<Seen>) {
     assert!(failures.is_empty(), "{} cases differ:\n{}", failures.len(), failures.join("\n"));
 }
 
-/// Asserts that every case gives Esper's results under `options`. Returns, for each algorithm, the
-/// number of cases that used it.
+/// Asserts that every case gives Esper's results under `options`. Returns, for each operator
+/// algorithm (such as `LinearPattern`), the number of cases that used it.
 fn algorithms_giving_espers_answers(options: &Options) -> BTreeMap<String, usize> {
     let mut counts = BTreeMap::new();
     assert_matches_esper(|case| {

@@ -1,4 +1,5 @@
-//! Tests the evidence (conditions and readings) that comes with an alarm's match.
+//! Tests the evidence that comes with an alarm's match: the rule's comparisons, which `Evidence`
+//! calls *conditions*, and the readings.
 
 use portent_engine::{Engine, Evidence, Options, Output};
 use portent_event::{Batch, Value};

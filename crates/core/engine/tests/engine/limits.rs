@@ -13,7 +13,8 @@ use crate::support::{
 };
 use crate::traffic::{self, RULES, all_rules, batch};
 
-/// The mean work steps per event, measured after ten seconds of opening attempts at this rate.
+/// The rule's mean work steps per event, measured after `A` events have opened `attempts_a_second`
+/// attempts each second for ten seconds.
 fn steps_per_event(rule: &str, attempts_a_second: usize) -> f64 {
     let program = traffic::program(rule);
     let pair = |number: usize| {
@@ -205,8 +206,9 @@ fn evictions_are_the_same_after_a_restore_and_end_every_attempt_once() {
     assert!(evicting >= 16, "only {evicting} rules reached a cap");
 }
 
-/// Runs each key on an entity clock that is `skew_ms` ahead of the previous key's. Returns the
-/// matches and evictions, with the skew taken out of their times.
+/// Runs each key on an entity clock that is `skew_ms` ahead of the previous key's, and returns the
+/// output. So that runs can be compared, a match's time has its clock's skew subtracted, and the
+/// time of any other output is set to 0.
 fn on_skewed_clocks(program: &Program, skew_ms: i64) -> Vec<Seen> {
     let (mut engine, mut keys, mut all) =
         (Engine::new(program, &options(false)), Vec::new(), Vec::new());

@@ -24,8 +24,9 @@ struct RunSummary {
     suspensions: Vec<ExceededLimit>,
 }
 
-/// Runs the messages under an output budget, as a service does. `room` limits the state, in bytes.
-/// If `restores`, the engine is restored from a checkpoint before each message.
+/// Runs each batch in `messages` while enforcing `@limit(output_mib)`, as a service does. `room`
+/// limits the state of all rules together, in bytes. If `restores`, the engine is restored from a
+/// checkpoint before each batch.
 fn run(program: &Program, room: Option<usize>, messages: &[Batch], restores: bool) -> RunSummary {
     let (mut summary, mut engine) = (RunSummary::default(), Engine::new(program, &options(false)));
     let mut debts = Vec::new();

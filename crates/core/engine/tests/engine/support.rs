@@ -151,8 +151,8 @@ pub(crate) fn run(program: &Program, batch: &Batch) -> Vec<Seen> {
     feed(&mut Engine::new(program, &options(true)), batch)
 }
 
-/// Runs a batch through a new engine. Returns its output, and the names of the algorithms that held
-/// state at some point.
+/// Runs a batch through a new engine. Returns its output, and the names of the operator algorithms
+/// (such as `LinearPattern`) that held state at some point.
 pub(crate) fn run_tracking(
     program: &Program,
     batch: &Batch,

@@ -97,7 +97,7 @@ pub(crate) fn key(number: usize) -> Value {
 }
 
 /// `count` seeded random records for `keys` keys. Each key has about three events a second. A few
-/// are late, and a few values are null.
+/// records are ticks, a few events are late, and a few values are null.
 pub(crate) fn events(program: &Program, keys: usize, count: usize, start_ms: i64) -> Batch {
     let mut rng = fastrand::Rng::with_seed(7);
     let types = ["A", "B", "C"].map(|name| program.schemas().find(name).unwrap());

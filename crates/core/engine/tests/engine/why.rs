@@ -1,4 +1,5 @@
-//! Tests the findings of why queries, and checks them against what the rules really do.
+//! Tests why queries, and checks their answers against what the rules really do. A *finding* is one
+//! fact in an answer: something that happened in the rule, or a part of its state.
 
 use portent_engine::{Explanation, FindingKind, WhyError, WhyQuery, WhyRequest};
 use portent_event::{Batch, Timestamp};

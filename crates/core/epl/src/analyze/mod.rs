@@ -18,7 +18,7 @@
 //! | a scalar function | `FUNCTIONS` in `portent-plan`, and nothing here |
 //! | a function with its own syntax or state | `ExprChecker::call` in `expr/call.rs` |
 //! | an aggregate | `AGGREGATES` and `ExprChecker::aggregate` in `expr/aggregate.rs` |
-//! | a window | `source/window.rs`, and its cases in `placement.rs` and `storage.rs` |
+//! | a window | `source/window.rs`, and the files that `docs/internals/contributing.md` lists |
 //! | a clause of `select` | a file in `clause/`, called from `RulePlanner::clauses_with` |
 //! | a statement | a file in `statement/`, called from `Analyzer::plan_statement` |
 //! | an annotation | `KNOWN` and `AnnotationReader::annotation` in `annotation/mod.rs` |

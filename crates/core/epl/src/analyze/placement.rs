@@ -178,9 +178,9 @@ impl Placer<'_, '_> {
         }
         for &(atom, field) in &keys {
             inputs[atom].key = Some(vec![field]);
-            // The rule's key already guarantees the equality that ties this atom to the first, so
-            // drop it from the atom's index. It stays a condition, since a null key must match
-            // nothing.
+            // Dividing the state by key already guarantees an equality such as `k = a.k`, so drop
+            // it from the atom's index of attempts. The equality is still tested, since a null key
+            // must match nothing.
             let is_key = |slot| {
                 let tagged = self.row.field_in(slot);
                 keys.iter().any(|&(atom, field)| {

@@ -98,9 +98,9 @@ impl Model {
         let least = self.least_probability();
         attempt.stale_at = None;
         if is_revocable && attempt.sample.is_none() && probability >= least && least > 0.0 {
-            // Schedule the withdrawal for when waiting has lowered the probability to `least`. The
-            // odds shrink in proportion to the fraction of past firings that took even longer, and
-            // `to_come` is the fraction at which they reach `least`.
+            // Schedule the prediction's withdrawal for when waiting has lowered its probability to
+            // `least`. After a wait, the odds of firing are multiplied by the fraction of past
+            // firings that took even longer. `to_come` is the fraction that gives `least`.
             let to_come = least / (1.0 - least) * (1.0 - probability) / probability;
             let stats = self.state.learned.states.get(&attempt.state());
             let wait = quantile(stats, attempt.last(), 1.0 - to_come).filter(|wait| *wait < left);

@@ -210,7 +210,7 @@ impl LearnedState {
         unfinished: impl Iterator<Item = &'a Attempt>,
         now: Timestamp,
     ) {
-        // For each state that has no time limit yet, find the attempt with the longest limit, so
+        // A state that has no time limit yet takes it from the attempt with the longest one, so
         // that the choice does not depend on the order of the attempts.
         let mut first_seen: BTreeMap<StepSet, (Option<Period>, &Attempt, &ForecastPoint)> =
             BTreeMap::new();

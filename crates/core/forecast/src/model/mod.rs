@@ -282,8 +282,8 @@ impl Model {
     fn learn(&mut self, id: AttemptId, attempt: Option<Box<Attempt>>) {
         let needs_snapshot = self.journal.as_ref().is_some_and(UndoJournal::needs_snapshot);
         if needs_snapshot {
-            // Relearn first, because taking a snapshot may drop the old snapshot that is needed to
-            // undo a cancelled attempt.
+            // Retrain without any cancelled attempts first. That needs an old snapshot of the
+            // learned state, which the journal may drop when it takes a new one.
             self.relearn();
         }
         let learned = &mut self.state.learned;

@@ -75,8 +75,9 @@ impl Model {
         let Some(horizon) = &self.outline.horizon else { return };
         let within = horizon.within.millis();
         if state.series.len() >= MAX_SERIES && !state.series.contains_key(&progress.subject) {
-            // Make room by forgetting silent series. The scan is slow, so it runs only once for
-            // every `MAX_SERIES / 10` dropped readings.
+            // There is no room for a new series, so drop this reading. Once for every `MAX_SERIES /
+            // 10` dropped readings, also make room by forgetting the series that have stopped
+            // sending. That scan is too slow to run each time.
             if state.scorecard.unfollowed.is_multiple_of(MAX_SERIES as u64 / 10) {
                 let silence = Period::from_millis(within.saturating_mul(SILENT_HORIZONS));
                 state.series.retain(|_, series| series.trends.time + silence > time);

@@ -381,7 +381,8 @@ impl Lookahead {
                     has_seen_enough = builder.learn_ahead(self.ambiguity, &cells, layout, line);
                 }
                 Ok(ParsedRow::Unfinished) => break,
-                // A bad line is reported when the decoder itself reaches it.
+                // Skip any other line. A bad one is reported when decoding, rather than this
+                // lookahead, reaches it.
                 Ok(_) | Err(_) => {}
             }
         }

@@ -253,8 +253,9 @@ impl Build for EventBuilder {
 }
 
 impl EventBuilder {
-    /// Makes the event's bad values null, and reports them. Fails if a value needs a lookahead, or
-    /// if the key is bad.
+    /// Makes the event's bad values null, and reports them. Fails if the key field's value is bad,
+    /// or if a number's decimal mark is ambiguous (as in `1,234`), so that later rows must decide
+    /// it.
     #[cold]
     fn handle_bad_values(
         &mut self,

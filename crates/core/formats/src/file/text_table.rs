@@ -39,7 +39,8 @@ impl TextTable {
         let Ok(Some(Detected::Csv(header))) = detect_format(lines, &resolver) else {
             return Err(no_header());
         };
-        // Give the layout no time column, so that rows starting with `Total` or the like are kept.
+        // Give the layout no time column, so that the parser does not skip a row that starts with
+        // `Total` or the like as a summary.
         let layout =
             resolver.table_layout(header.names.clone(), Err("".into())).map_err(|_| no_header())?;
         let mut table = CsvParser::new(header.delimiter, layout);

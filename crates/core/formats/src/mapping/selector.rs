@@ -179,8 +179,8 @@ impl Selector {
             MessageRoot::Row(names, _) => paths.extend(names.iter().map(|it| child_path("$", it))),
             MessageRoot::Text(_) => paths.push("$".to_owned()),
         }
-        // Drop the selector's own path. Within an element of `each`, also drop the `$` paths into
-        // arrays, which would mostly repeat the `@` paths.
+        // Drop the selector's own path. Within an element of `each`, also drop the paths from the
+        // message's root (`$`) into arrays, which would mostly repeat those from the element (`@`).
         paths.retain(|path| {
             *path != self.written
                 && !(element.is_some() && path.starts_with('$') && path.contains("[0]"))

@@ -80,8 +80,8 @@ impl Mapper {
         if source.fields.is_empty() {
             return collector.add_flat(cells, layout, &head, envelope);
         }
-        // Take the time of a line protocol row from its fixed column, even if the mapping does not
-        // select it.
+        // If the mapping gave no time, a line protocol row (the kind with no header) uses its own
+        // timestamp.
         if head.time.is_none() && layout.has_time && !layout.is_header {
             head.time = collector.time_in(cells, &layout.time, envelope)?;
         }

@@ -178,8 +178,9 @@ impl Assembler {
         let mark = resolved.iter().find(|(.., number)| !number.is_plain);
         let mark = mark.map(|(.., number)| number.has_decimal_comma);
         for (index, cell, number) in resolved.into_iter().filter(|_| mark.is_some()) {
-            // A shape records only one decimal mark. So keep a number as text if it has that mark,
-            // and otherwise convert it now.
+            // A shape records one decimal mark, by which its numbers are parsed when they are bound
+            // to a schema. So keep a number as text if it has that mark, and otherwise convert it
+            // now.
             let fits = mark == Some(number.has_decimal_comma);
             self.values[index] = if fits { (*cell.text).into() } else { number.number };
         }

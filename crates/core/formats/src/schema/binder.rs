@@ -249,7 +249,7 @@ impl Binder {
     /// The index in `plans` for this shape. The plan is made on first use.
     #[inline]
     fn find_plan(&mut self, shape: &Arc<Shape>, values: &[Value]) -> usize {
-        // Fibonacci hashing: the top bits of the product depend on every bit of the address.
+        // Fibonacci hashing: the product's top bits depend on every bit of the shape's address.
         let mixed = (Arc::as_ptr(shape).addr() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         let slot = (mixed >> (u64::BITS - ADDRESS_BITS)) as usize;
         match &self.by_address[slot] {
@@ -337,7 +337,8 @@ impl Binder {
             None => FieldOrigin::Constant(Value::Null),
             Some(_) if column == type_column => FieldOrigin::Constant(name.into()),
             Some(_) if column == time_column => FieldOrigin::Time,
-            // The first field may be the time whatever its name, since readers put the time first.
+            // A reading's first field may hold its time whatever the field is called, since
+            // decoding puts the time column first.
             Some(at) if at == 0 || names::are_alike(&columns[at], "time") => {
                 FieldOrigin::TimeColumn(at)
             }

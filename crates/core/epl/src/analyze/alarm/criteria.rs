@@ -200,8 +200,8 @@ impl CriteriaFinder<'_> {
                 || self.is_plain_field(value)
                 || (is_entity
                     && (evaluated_on == EvaluatedOn::Result || self.reads_event_alone(value)));
-            // Keep any plain column that could name the entity, since a backtest may find out which
-            // field is the key field only later, from its labels.
+            // Also keep any column that could name the entity (a bare value that is not a double),
+            // since a backtest may learn which field is the key field only later, from its labels.
             let may_be_entity = is_entity || (value.args.is_empty() && value.ty != Type::Double);
             (is_known && (may_be_entity || self.alarm.is_identified_by(column)))
                 .then(|| value.clone())

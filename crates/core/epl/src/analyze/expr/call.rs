@@ -199,8 +199,8 @@ impl<'a> ExprChecker<'_, 'a> {
             std::mem::replace(&mut self.scope.parameters, names.into_iter().zip(args).collect());
         let body = self.expr(&declaration.body);
         self.scope.parameters = outer;
-        // Substituting the arguments into the body may exceed the depth limit, even though each was
-        // within it. Counting a huge number of nodes makes `count_nodes` report the error.
+        // The body with the arguments substituted may be too deep, even if the body and each
+        // argument are not. Passing a huge count makes `count_nodes` report a limit error.
         if body.as_ref().is_ok_and(|body| tree_depth(body) > 2 * MAX_DEPTH) {
             self.count_nodes(usize::MAX / 2, span)?;
         }

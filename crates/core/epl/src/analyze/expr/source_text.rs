@@ -123,7 +123,7 @@ fn find_terms<'e>(expr: &'e ast::Expr, found: &mut Vec<&'e ast::Expr>) {
             ExprKind::Literal(..) | ExprKind::Test { .. } | ExprKind::Not(_) => false,
             _ => true,
         };
-        // Collect more than are shown, since some will prove to be duplicates.
+        // Collect up to twice as many terms as evidence shows, since duplicates are dropped later.
         if is_value && found.len() < 2 * MAX_TERMS {
             found.push(operand);
         }

@@ -133,8 +133,8 @@ impl NfaBuilder<'_, '_, '_> {
             return Ok(next);
         }
         let choice = self.add(NfaNode::Accept)?;
-        // Truncate a longer list, whose recursion could overflow the stack. The truncated list
-        // still exceeds `MAX_PATTERN_NODES`, so the error is reported.
+        // Expand at most `MAX_PERMUTED` parts, since more could overflow the stack. That many
+        // already exceed `MAX_PATTERN_NODES`, so a truncated list always gives an error.
         let parts = &parts[..parts.len().min(MAX_PERMUTED)];
         let choices = (0..parts.len()).map(|first| {
             let rest = self.permutations(&[&parts[..first], &parts[first + 1..]].concat(), next)?;

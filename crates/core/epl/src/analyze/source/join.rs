@@ -185,8 +185,9 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
             equalities.for_each(|it| it.op = Op::Is);
         }
         if is_triggered || is_outer {
-            // Without a filter, aggregates are output even for a change that joins no rows. Only
-            // `on` statements should do that, so give any other join the filter `true`.
+            // With no `where` filter, a join outputs its aggregates even for a change that joins no
+            // rows. Only an `on` statement (`is_triggered`) should do that, so give an outer join
+            // that has no filter the filter `true`.
             *filter = filter.take().or((!is_triggered).then(|| bool_constant(true)));
             probes.join.links = vec![Vec::new(); written.len()];
             let links = on.into_iter().zip(&written).enumerate().skip(1);

@@ -66,8 +66,8 @@ impl ProbePlanner<'_, '_> {
         let sides = &self.join.sides;
         let mut bound = 1 << first;
         let mut order = Vec::new();
-        // A side that does not trigger the join needs no probes. Side 0 always gets them, since a
-        // scan of the whole join starts there.
+        // Plan no probes if changes to side `first` do not trigger the join, unless it is side 0,
+        // where a scan of the whole join starts.
         while let Some(side) =
             (0..sides.len()).rev().filter(|side| bound & 1 << side == 0).max_by_key(|side| {
                 let keys = self.keys(*side, bound, conditions);

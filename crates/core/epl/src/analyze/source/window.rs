@@ -1,4 +1,5 @@
-//! Data windows. To add one, add a line to `WINDOWS` and an arm to `RulePlanner::window`.
+//! Checks and plans data windows, such as `#time(1 min)`. `docs/internals/contributing.md` lists
+//! the steps to add one.
 
 use std::ops::RangeInclusive;
 

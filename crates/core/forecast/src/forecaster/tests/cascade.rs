@@ -42,8 +42,8 @@ fn predicted_steps_give_a_combined_forecast_and_never_a_match() {
             |wanted: &dyn Fn(&Logged) -> bool| test.log.iter().filter(|(_, s)| wanted(s)).count();
         assert_eq!(count(&|it| matches!(it, Logged::Match(_))), if comes { 3 } else { 0 });
         assert!(matches!(test.log.last(), Some((_, Logged::Outcome(fired))) if *fired == comes));
-        // The three forecasts each get an outcome. If `B` comes in time, the rule `both` also opens
-        // a real attempt, whose firing is a fourth outcome.
+        // The forecasts of `up`, `other` and `both` each get an outcome. If `B` comes in time,
+        // `both` also opens a real attempt, whose firing is a fourth outcome.
         assert_eq!(count(&|it| matches!(it, Logged::Outcome(_))), if comes { 4 } else { 3 });
     }
 }

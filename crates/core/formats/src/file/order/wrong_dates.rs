@@ -193,9 +193,9 @@ impl WrongDateFilter {
             let ends_back = later.times_ms.last().is_some_and(|ms| old_range.contains(ms));
             returning >= staying || ends_back && self.count > staying
         } else {
-            // No later record returns to the old time. Reject the jump only if it is among the last
-            // few records of the input, and is not a tick, which is put there on purpose to fire
-            // timers.
+            // No later record returns to the old time. Reject this record only if it is among the
+            // last few of the input, and far more records came before the jump. Never reject a
+            // tick, since a final tick jumps ahead on purpose, to fire timers.
             let is_outnumbered = match self.is_in_future(time_ms) {
                 true => self.count >= 4 * (staying + 1),
                 false => self.count >= MIN_AGREEING && staying == 0 && is_far,

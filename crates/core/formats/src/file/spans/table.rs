@@ -80,8 +80,8 @@ pub fn read_spans(
     // the events file and not for this table.
     let notation = TimeName::parse(&header.names[header.start.column]).notation;
     notation.clear_overridden(&mut options);
-    // If every start is at midnight and no row gives a length, treat the times as whole days:
-    // spreadsheets and data frames write dates that way.
+    // If every start is at midnight and the table has no end, duration or hour column, treat the
+    // times as whole days: spreadsheets and data frames write dates that way.
     let are_days = !header.gives_length() && times.iter().all(|[start, _]| is_midnight(start));
     let others = |cells: &[String]| -> Vec<String> {
         (0..cells.len()).filter(|&at| !header.is_time(at)).map(|at| cells[at].clone()).collect()
@@ -212,8 +212,8 @@ impl SpanHeader {
     /// Reads the data rows below the header. Skips blank rows, remarks, totals and repeated
     /// headers.
     fn rows(&self, mut lines: Lines<'_>, delimiter: u8) -> Result<DataRows, ReadError> {
-        // With one column, split at tabs: the detected delimiter is only a guess, and a date may
-        // contain a comma.
+        // Keep the lines of a one-column table whole, by splitting only at tabs. The detected
+        // delimiter is then only a guess, and a date may contain a comma.
         let delimiter = if self.names.len() == 1 { b'\t' } else { delimiter };
         let mut rows = Vec::new();
         while !lines.rest.is_empty() {
