@@ -91,8 +91,8 @@ fn late_events_ticks_and_a_rule_edit_give_the_output_of_run() {
         {"time":7000,"truck":8,"road":"E6","x":9}
         {"time":70000}
         "#;
-    // No sum exceeds 6 until the second file. So lowering the limit from 100 to 6 between the
-    // files, if it keeps the state, gives the same results as a limit of 6 all along.
+    // No sum exceeds 6 until the second file. So lowering the rules' threshold from 100 to 6
+    // between the files, if the rules keep their state, gives the same results as 6 all along.
     let whole = file("whole.jsonl", &format!("{first}{second}"));
     let expected = Results::of_run(&rules(6), &whole, "truck");
     assert_eq!([expected.count("match", "truck"), expected.count("match", "pair")], [4, 1]);

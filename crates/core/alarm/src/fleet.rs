@@ -220,8 +220,9 @@ impl<T: Clone> FleetConditions<T> {
         emit: EmitNamed<T>,
     ) {
         self.advance(time, emit);
-        // Search only the entities with a running timer. A condition without one is latched, or
-        // alarms on too few events, and the loss of past readings ends neither kind.
+        // If `entity` is empty, search only the entities with a running timer. A condition without
+        // a timer is latched, or alarms on too few events, and the loss of past readings ends
+        // neither kind.
         let timed = self.timers.iter().map(|(_, other)| &**other);
         let candidates = entity.is_empty().then_some(timed).into_iter().flatten();
         let has_any =

@@ -159,8 +159,9 @@ async fn run_simulation(mut rng: Rng) -> ExternalLog {
 
     let mut trucks = (0..).map(|number| format!("T{number}"));
     for is_last in [false, rng.bool(), true] {
-        // Pick for each stream the step at which it is last synced to disk: the power loss undoes
-        // what it stores later. A stream whose step is past the end loses nothing.
+        // For each stream, pick the iteration (`step`) of the loop below at which it is last synced
+        // to disk: the power loss undoes what it stores later. A stream for which the loop ends
+        // sooner loses nothing.
         let steps = rng.u32(50..70);
         let synced_at = streams::ALL.map(|stream| (stream, steps + 8 - rng.u32(0..32)));
         let mut snapshots = Vec::new();

@@ -139,7 +139,7 @@ impl<T: Default> Alarm<T> {
     }
 }
 
-/// The id, rule set and entity of a match or a transition.
+/// Where a match or a transition comes from: its id, rule set and entity, and whether it is late.
 #[derive(Clone, Debug, Default)]
 pub struct Origin {
     /// The id of the match or transition, which any alarm that it raises inherits.
@@ -156,7 +156,7 @@ pub struct Origin {
 /// One match of a rule that raises or clears alarms.
 #[derive(Clone, Debug, Default)]
 pub struct Match<T> {
-    /// The match's id, rule set and entity.
+    /// The match's id, rule set and entity, and whether it is late.
     pub origin: Origin,
     /// The match's event time.
     pub time: Timestamp,

@@ -182,7 +182,8 @@ impl<T> AlarmEntry<T> {
         match self.alarm.state {
             State::Closed => {}
             State::Cleared => self.close(reason, time, notifier),
-            // The condition may still hold, so the update says closed and not cleared.
+            // With these reasons the board has lost track of the condition and never saw it end, so
+            // the update says closed and not cleared.
             _ if matches!(reason, Reason::Evicted | Reason::Lost | Reason::Untraced) => {
                 self.emit(State::Closed, Change::Closed(reason), time, false, notifier)
             }

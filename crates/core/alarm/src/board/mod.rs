@@ -427,7 +427,8 @@ impl<T: Clone + Default> Board<T> {
                 continue;
             }
             let Some((ago, queue, key)) = first else { return };
-            // A shelving may have ended during an outage. Date its end no earlier than `since`.
+            // Shelving timers keep running during an outage, while running time stands still. So
+            // `running + ago` may be before `since`, and the timer then fires at `since`.
             let then = (running + ago).max(since);
             match queue {
                 TimerQueue::Cleared => self.edit(&key, listener, |entry, out| {

@@ -223,8 +223,8 @@ impl<T> Condition<T> {
         let delayed = since + self.policy.on_delay;
         match (self.policy.basis, context.filling_since.max(self.group_since)) {
             (Basis::Lack { window, is_batch }, Some(start)) if since < start + window => {
-                // Wait until the window has filled. A batch window's current batch has missed
-                // events, so wait for the end of the next batch.
+                // The window began to fill at `start`, so wait until it is full. In a batch window
+                // the batch that ended at `since` was incomplete, so wait for one more batch.
                 delayed.max(if is_batch { since } else { start } + window)
             }
             _ => delayed,

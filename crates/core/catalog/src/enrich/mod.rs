@@ -170,8 +170,8 @@ impl Enricher {
     /// cancelled. Returns how many change events were added for readings from earlier calls.
     fn correct(&mut self, output: &mut Readings, cancelled: &mut Readings) -> usize {
         let Self { catalog, layouts, state, output_count } = self;
-        // A change event directly follows its observation in `output`. `added` has the events to
-        // insert at such an index, and `removed` the indexes of the events to drop.
+        // `added` has the change events to insert into `output`, by the index that directly follows
+        // their observation. `removed` has the indexes of the change events to drop.
         let (mut added, mut removed) = (BTreeMap::<usize, Readings>::new(), BTreeSet::new());
         let mut for_earlier = Readings::default();
         state.switches.take_corrections(|(mac, entity), kept| {

@@ -150,7 +150,9 @@ impl SwitchHistory {
     fn prune(&mut self, until_ms: i64, gaps_until_ms: i64) -> usize {
         let mut next_interval = Period::default();
         for reading in self.readings.iter_mut().rev() {
-            // An interval between readings is a gap if it is over 1.5 times as long as the next.
+            // When a reading reaches the cutoff `until_ms`, the interval before it counts as a gap
+            // if it is at least `SHORTEST_GAP`, and over 1.5 times as long as the interval after
+            // it.
             let interval = reading.time - reading.previous_time;
             reading.ends_gap |= reading.arrived_ms <= until_ms
                 && interval >= SHORTEST_GAP

@@ -6,7 +6,8 @@
 pub fn prefetch<T: ?Sized>(value: &T) {
     let (start, last) =
         (std::ptr::from_ref(value).cast::<u8>(), size_of_val(value).saturating_sub(1));
-    // For a value of up to 128 bytes, its first, middle and last bytes touch all its cache lines.
+    // Cache lines have 64 bytes, so for a value of up to 128 bytes, its first, middle and last
+    // bytes touch all its lines.
     prefetch_line(start);
     prefetch_line(start.wrapping_add(last / 2));
     prefetch_line(start.wrapping_add(last));

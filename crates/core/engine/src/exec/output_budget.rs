@@ -112,8 +112,8 @@ impl OutputBudget {
             | Output::Tap(row)
             | Output::Firing { row, .. }
             | Output::Margins(Margins { row, .. }) => (row, 0),
-            // Other output is not counted. An `Outcome`, for example, ends an attempt whose
-            // `Advance` has already been counted.
+            // Other output is not counted. An `Output::Outcome`, for example, only ends an attempt,
+            // whose progress (`Output::Advance`) has already been counted.
             _ => return true,
         };
         let bytes = bytes + size_of_result(row);

@@ -112,8 +112,8 @@ impl Accumulator {
                 if value.is_null() && !self.takes_null {
                     return false;
                 }
-                // As in Esper, a null can be the extreme of `minbyever` or `maxbyever` only until
-                // the next row, so start over if it is.
+                // As in Esper, a null counts as the minimum of `minbyever` or the maximum of
+                // `maxbyever` only until the next row, so reset a state that holds such a null.
                 if self.plan.ever && state.is_extremum_null() {
                     *state = self.fresh();
                 }

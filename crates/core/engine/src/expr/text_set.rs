@@ -29,7 +29,8 @@ impl TextSet {
                 Some(number) => short.push((number, bits)),
             }
         }
-        // With n² buckets for n strings, about half of all multipliers give no collision.
+        // With n² buckets for n strings, about half of all hash multipliers give no collision, so
+        // the search below ends quickly.
         let count = short.len().pow(2).next_power_of_two();
         let none = short.len() as u8;
         let mut multiplier: u64 = 0x9e37_79b9_7f4a_7c15;

@@ -55,8 +55,9 @@ impl ConditionOperator {
                 cx.rows.recycle(std::mem::replace(&mut attempt.row, row));
                 return self.report_or_complete(open, cx);
             }
-            // The event takes no further step. With a time limit, the attempt stays until that runs
-            // out. Without one, a new event for the step that opened the attempt starts it afresh.
+            // The event does not advance the open attempt. If the rule has a time limit, keep the
+            // attempt. Otherwise, replace it if the event has passed the filter of the step that
+            // opened it.
             if self.within.is_some() || offered & 1 << attempt.opened_by == 0 {
                 return;
             }

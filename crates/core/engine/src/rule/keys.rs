@@ -245,8 +245,9 @@ impl Keys {
             self.pipeline.run_and_forward(&mut self.state, slot, cx, |matching, state, cx| {
                 matching.evict(state, attempt, cx)
             });
-        // Ending the attempt may have set a timer relative to `cx.now`. But the key may belong to
-        // another entity, whose clock shows a different time, so the whole key is dropped.
+        // If ending the attempt has set a timer, that timer is relative to `cx.now`. But the key
+        // may belong to another entity, whose clock shows a different time, so drop the whole key.
+        // The only key of an unkeyed rule, and a context partition, are never dropped here.
         if has_set_timer && self.is_keyed && self.context.is_none() {
             self.report_loss(slot, LossScope::Key, cx);
             self.discard(slot, cx);

@@ -156,7 +156,7 @@ impl Rule {
             self.keys.state.budget.end_event();
             self.enforce_limits_if_due(cx);
         }
-        // Prefetch the keys of the next few timers, so that they are in the cache when those fire.
+        // Prefetch the keys of the timers at the top of the heap, which are likely to fire next.
         let keys = &self.keys.state.keys;
         let mut next = keys.timers().ids();
         next.next().into_iter().for_each(|slot| self.prefetch(slot as u32));

@@ -86,8 +86,8 @@ fn optional_parts(program: &Program, rule: &Rule, inputs: &[Input]) -> Vec<u8> {
     let StoreDeps { own, context, aggregates_into, .. } = &rule.stores;
     let mut bytes = Vec::new();
     if let Some(clause) = &rule.output.clause {
-        // The state holds delayed results that are already computed, so with an output rate the
-        // select list is part of the fingerprint.
+        // With an output rate (such as `output every`), the state holds results that are computed
+        // but not yet sent, so the select list is part of the fingerprint.
         let shows_inserts = rule.output.streams != StreamSelector::Remove;
         let selected = clause.rate.map(|_| (&rule.output.values, shows_inserts));
         bytes.extend(encoded(&((clause.after, clause.rate), &clause.order, selected)));

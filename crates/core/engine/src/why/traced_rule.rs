@@ -131,8 +131,8 @@ impl TracedRule {
     /// Runs a record, and logs the entity's matches and the outcomes of `where` and `having`.
     fn run(&mut self, time: Timestamp, event: Option<Event>, log: &mut FindingLog) {
         self.engine.handle(Record { time, event }, &mut |_| {});
-        // Rule 0 is the traced rule. If that has a `where`, rule 1 is a copy that tests it as a
-        // `having`, so that its outcomes are recorded too.
+        // Rule 0 is the traced rule. If it has a `where`, rule 1 is a copy that tests that
+        // condition as a `having`, because the recorder traces only `having`.
         for (number, rule) in self.engine.scheduler.rules.iter_mut().enumerate().rev() {
             let recorder = rule.keys.pipeline.window.projection.recorder.as_mut();
             let traces = recorder.and_then(|recorder| recorder.traces.as_mut());

@@ -314,7 +314,7 @@ fn adding_alarms_to_the_conformance_cases_changes_no_result() {
     let mut verdicts = 0;
     for case in cases() {
         let source = case.source.replace("@name(", "@alarm(level=1) @name(");
-        // Use the unchanged case if it names a statement that cannot have an alarm.
+        // Use the unchanged case if adding `@alarm` to its named statements does not compile.
         let program = portent_epl::compile(&source, &Default::default()).program;
         let program = program.unwrap_or_else(|| case.program.clone());
         let (mut engine, mut alarms) = (engine(&program), AlarmRun::new(&program, None));
@@ -349,8 +349,9 @@ fn an_evicted_key_closes_its_own_alarm_and_never_clears_it() {
         (8, "A", 20.0),
     ];
     let rules = [
-        // The first two rules evict whole keys, with and without the entity in the key. The others
-        // evict a `groupwin` window and a group within one key.
+        // Under `@limit(keys=4)`, the first two rules evict whole keys, with and without the entity
+        // (`dev`) in the key. The third evicts a `groupwin` window within a key, and the fourth a
+        // group.
         "T#groupwin(dev, mac)#time(1 hour) group by dev, mac",
         "T#groupwin(mac)#time(1 hour) group by dev, mac",
         "T#groupwin(mac || '')#time(1 hour) group by dev, mac || ''",
@@ -373,8 +374,8 @@ fn an_alarm_whose_rule_has_lost_a_part_of_its_state_is_never_cleared() {
     let average = "context D select dev from T#unique(mac) having avg(c) > 30";
     let rules = [
         format!("@alarm(level=4, off_delay='1500 msec') LIMIT {average}"),
-        // In the next two cases the row is lost upstream of the alarm's rule: by a named window,
-        // and by the rule that derives its events.
+        // In the next two cases the limit evicts a row upstream of the alarm's rule: in a named
+        // window, and in the rule that derives the alarm rule's events.
         format!(
             "LIMIT create window W#unique(mac) as T; insert into W select * from T;
              @name('other') {alarm} from W having avg(c) > 30"

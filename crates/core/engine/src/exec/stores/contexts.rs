@@ -91,9 +91,11 @@ impl Scheduler {
             let StoreNode { kind, members, terminator, .. } = &self.stores.nodes[id];
             let StoreKind::Context(context) = kind else { continue };
             let ContextSpec { restarts, is_keyed, start_slot, .. } = *context;
-            // As in Esper, the event that ends a partition may also begin the next one only if a
-            // rule inside the context reads that event. Otherwise, adding the partition to `ended`
-            // stops this event from beginning it again.
+            // As in Esper, the event that ends a partition may begin it again only if the context
+            // is not a `partition by`, and a rule inside the context reads that event. Otherwise,
+            // record the partition in `self.stores.ended` to prevent that. This applies to contexts
+            // that have one partition at a time (`restarts`), or whose partitions are identified by
+            // values (the slots before `start_slot`).
             let is_read = |hit: &Hit| members.contains(&hit.rule) && Some(hit.rule) != *terminator;
             if !trigger.hits.is_empty()
                 && (restarts || start_slot > 0)

@@ -95,7 +95,8 @@ impl Scheduler {
             }
         }
         // Suppress the join's matches during an outage, when rows expire only because no events
-        // could arrive.
+        // could arrive. `on` statements and `unidirectional` joins are exempt, since only an
+        // arriving event runs them.
         let is_suppressed = trigger.in_outage && !join.is_triggered() && !join.is_unidirectional;
         for (key, row) in runs {
             self.run(number, trigger, |rule, cx| {

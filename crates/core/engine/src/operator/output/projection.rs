@@ -157,8 +157,8 @@ impl Projection {
     fn gather(&mut self, env: &Env, lineage: Lineage, holds: bool) {
         self.values.clear();
         self.values.extend(self.columns.iter().filter(|_| holds).map(|column| column.get(env)));
-        // Build evidence for rows of both streams, since only the output clause decides which rows
-        // become matches.
+        // Build evidence for rows of both the insert and the remove stream, since the output clause
+        // decides only later which rows become matches.
         let recorder = self.recorder.as_ref().filter(|_| holds);
         let evidence = recorder.and_then(|it| it.evidence(&self.values, env, lineage));
         let is_removed = lineage.cause == RowCause::Departure;

@@ -77,8 +77,10 @@ impl LinearPattern {
             let Node::FollowedBy(children) = &plan.nodes[branch] else {
                 return Err(NOT_A_SEQUENCE);
             };
-            // Accept only a `->` with two operands. With more, the pattern tree would count each
-            // operand as an attempt with its own age, and an attempt list cannot represent that.
+            // Accept only a `->` with two operands. The compiler regroups `every a -> b -> c` as
+            // `every a -> (b -> c)` in a rule that can be forecast. Otherwise the pattern tree
+            // counts each later operand as an attempt with its own age, which an attempt list
+            // cannot represent.
             let &[opener, rest] = &**children else { return Err(NOT_A_SEQUENCE) };
             let mut legs = vec![(linear.under[opener], TimeLimit::None)];
             linear.openers |= legs[0].0;

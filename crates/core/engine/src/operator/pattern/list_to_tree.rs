@@ -26,9 +26,9 @@ impl TreeUpdate<'_, '_> {
         place: Place,
     ) {
         let node = self.add(operator, place, row).node;
-        // Serial numbers order nodes by age. The node that stands for the attempt in
-        // `@limit(attempts)` keeps the attempt's serial, so that eviction order is unchanged. The
-        // other nodes get new serials, so that waiting steps keep the list's order.
+        // Serial numbers order nodes by age. The node that `@limit(attempts)` counts as the attempt
+        // keeps the attempt's serial, so that eviction order is unchanged. The other nodes get new
+        // serials, so that waiting steps keep the list's order.
         if self.pattern.counted[operator] {
             self.tree[node].serial = attempt.serial;
         }

@@ -114,7 +114,8 @@ impl<'r, 'v> TreeUpdate<'r, 'v> {
                 _ => self.fail(node),
             },
             CompiledNode::While { child, .. } => self.start_operands(handle, &[*child], row),
-            // Start the `until` operand first, so that an event which fits both ends the repeat.
+            // Start the `until` operand first, so that an event which satisfies both it and the
+            // repeated operand ends the repeat.
             CompiledNode::Repeat(Repeat { child, until: Some(until), .. }) => {
                 self.start_operands(handle, &[*until, *child], row)
             }

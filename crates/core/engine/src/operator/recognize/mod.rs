@@ -123,8 +123,8 @@ impl Recognize {
     #[inline]
     pub(crate) fn offer(&self, state: &mut RecognizeState, event: &[Value], cx: &mut KeyContext) {
         match state {
-            // This state was restored from an engine that used the bit-set NFA, which this one does
-            // not prefer. Now that the state is empty, switch to the planned algorithm.
+            // This state was restored from an engine that ran the rule on the bit-set NFA, but new
+            // keys here use a list of attempts. The state is now idle, so switch to that.
             RecognizeState::Bitset(log) if !self.starts_as_bitset && log.is_idle() => {
                 *state = self.fresh();
                 self.offer(state, event, cx)

@@ -219,7 +219,8 @@ impl WindowOperator {
         cx: &mut RuleContext,
     ) {
         let WindowState::Extended(state) = state else {
-            // The other algorithms hold no results back, so they ignore the end of a partition.
+            // Only an extended window holds results back, so the others ignore `End` (the end of
+            // the key's context partition).
             let is_end = matches!(input, WindowInput::End);
             return assert!(is_end, "only an extended window takes changes");
         };

@@ -78,7 +78,7 @@ impl TumblingAggregate {
         };
         // The general operator evaluates `where` and the aggregates' arguments when the batch ends,
         // while this operator evaluates them on arrival. The results agree only if those
-        // expressions do not vary with time.
+        // expressions depend on nothing but the row and the key.
         let arguments = windowing.accumulators.iter().flat_map(plan::AccumulatorSpec::exprs);
         let mut per_row = arguments.chain(&windowing.filter);
         let varies = |op: &Op| !op.is_pure() && !matches!(op, Op::Field(_) | Op::Key(_));
