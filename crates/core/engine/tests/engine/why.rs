@@ -82,6 +82,15 @@ fn a_filter_a_window_where_and_having_each_give_findings() {
 }
 
 #[test]
+fn the_rows_of_grouped_windows_are_listed_in_order_of_arrival() {
+    let rule = "select sum(v) from S#groupwin(mac)#length(3)";
+    let found = why(rule, "S,0,a,F,1 S,0,a,G,2 S,0,a,H,3 S,0,a,F,4 S,0,a,I,5", 0);
+    let window = found.iter().find(|finding| finding.contains("Window")).unwrap();
+    let values = window.split(" | ").skip(1).map(|row| row.rsplit("v=").next().unwrap());
+    assert_eq!(Vec::from_iter(values), ["1", "2", "3", "4", "5"]);
+}
+
+#[test]
 fn a_batch_window_shared_by_all_entities_shows_this_entitys_rows_and_the_batchs_end() {
     let rule = "select k from S#time_batch(1 sec) group by k having sum(v) > 5";
     let found = why(rule, "S,0,a,F,1 S,1,b,F,9 S,1200,a,F,2 S,1201,b,F,3", 1500);

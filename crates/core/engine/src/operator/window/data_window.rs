@@ -97,14 +97,23 @@ impl DataWindow {
         self.buffers[0].release_if_due(&mut state.0[0], now, leaving)
     }
 
-    /// Calls `visit` once with each unexpired row, oldest first.
-    pub(super) fn visit_rows(&self, state: &DataWindowState, now: Timestamp, visit: RowVisitor) {
-        let due = self.next_due(state, false).filter(|_| self.is_batch());
-        let buffers = self.buffers.iter().zip(&state.0);
-        let mut entries = Vec::from_iter(buffers.flat_map(|(it, held)| it.unexpired(held, now)));
-        entries.sort_by_key(|entry| entry.id);
-        entries.dedup_by_key(|entry| entry.id);
-        entries.into_iter().for_each(|entry| visit(entry.time, &entry.row, due));
+    /// Calls `visit` once with each unexpired row of these windows, in order of arrival.
+    pub(super) fn visit_rows<'s>(
+        &self,
+        states: impl IntoIterator<Item = &'s DataWindowState>,
+        now: Timestamp,
+        visit: RowVisitor,
+    ) {
+        let mut entries = Vec::new();
+        for state in states {
+            let due = self.next_due(state, false).filter(|_| self.is_batch());
+            let buffers = self.buffers.iter().zip(&state.0);
+            entries
+                .extend(buffers.flat_map(|(it, held)| it.unexpired(held, now)).map(|it| (it, due)));
+        }
+        entries.sort_by_key(|(entry, _)| entry.id);
+        entries.dedup_by_key(|(entry, _)| entry.id);
+        entries.into_iter().for_each(|(entry, due)| visit(entry.time, &entry.row, due));
     }
 
     /// When a row next expires or the batch ends. `lazily` is for a window that drops expired rows

@@ -261,9 +261,9 @@ impl GeneralWindow {
     pub(super) fn visit_rows(&self, state: &GeneralState, now: Timestamp, visit: RowVisitor) {
         let Some(window) = &self.window else { return };
         match &state.windows {
-            MaybeKeyed::Single(held) => window.visit_rows(held, now, visit),
+            MaybeKeyed::Single(held) => window.visit_rows([held], now, visit),
             MaybeKeyed::ByKey(all) => {
-                all.slots().for_each(|slot| window.visit_rows(&all[slot], now, visit))
+                window.visit_rows(all.slots().map(|slot| &all[slot]), now, visit)
             }
         }
     }
