@@ -63,7 +63,7 @@ pub(crate) enum Tally {
 
 impl Tally {
     /// Increments or decrements `count`, if `applies`.
-    pub(crate) fn count(self, count: &mut u64, applies: bool) {
+    pub(crate) fn adjust(self, count: &mut u64, applies: bool) {
         match self {
             Self::Add => *count += u64::from(applies),
             Self::Remove => *count -= u64::from(applies),
@@ -84,11 +84,11 @@ impl Scorecard {
     /// Adds or removes an ended attempt. `lead` is the time from its prediction to its end, if it
     /// was predicted.
     pub(crate) fn tally_attempt(&mut self, tally: Tally, fired: bool, lead: Option<Period>) {
-        tally.count(&mut self.fired, fired);
-        tally.count(&mut self.failed, !fired);
-        tally.count(&mut self.predicted, lead.is_some());
+        tally.adjust(&mut self.fired, fired);
+        tally.adjust(&mut self.failed, !fired);
+        tally.adjust(&mut self.predicted, lead.is_some());
         if let Some(lead) = lead.filter(|_| fired) {
-            tally.count(&mut self.predicted_and_fired, true);
+            tally.adjust(&mut self.predicted_and_fired, true);
             tally.sum(&mut self.total_lead_ms, lead.millis() as f64);
         }
     }
@@ -102,11 +102,11 @@ impl Scorecard {
         on_time: bool,
     ) {
         let bin = &mut self.calibration[((probability * 10.0) as usize).min(9)];
-        tally.count(&mut bin.forecasts, true);
+        tally.adjust(&mut bin.forecasts, true);
         tally.sum(&mut bin.expected, probability);
-        tally.count(&mut bin.fired, fired);
+        tally.adjust(&mut bin.fired, fired);
         tally.sum(&mut self.total_squared_error, (probability - f64::from(fired)).powi(2));
-        tally.count(&mut self.covered, fired && on_time);
+        tally.adjust(&mut self.covered, fired && on_time);
     }
 
     /// The number of forecasts that have been scored.

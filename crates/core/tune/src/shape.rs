@@ -125,7 +125,7 @@ pub(crate) fn fit_as_in_paper(
     Ok(values)
 }
 
-/// Whether `expr` is a `pattern_distance` from the variable with the number `shape`.
+/// Whether `expr` is a `pattern_distance` from the variable with the index `shape`.
 fn is_distance_from(expr: &Expr, shape: usize) -> bool {
     matches!(&expr.op, Op::Call(function) if function.name() == PATTERN_DISTANCE)
         && matches!(expr.args[1].op, Op::Variable(number, _) if number == shape)

@@ -4,12 +4,7 @@
 //! `protobuf` for typed readings. It submits the batch to the one `queue`, and acknowledges the
 //! messages once JetStream has all of the batch.
 //!
-//! # Adding an input protocol
-//!
-//! Add a file or folder under `protocols/`, name and start it in `protocols/mod.rs`, and add its
-//! flags to `args.rs`. `protocols/nats.rs` is a short example, and `protocols/mqtt/` one with a
-//! broker, leases and flags of its own. To select a mapping's sources by the protocol's topics,
-//! also extend `Topic` in `portent_formats`, and its use in `decode.rs`.
+//! `docs/internals/contributing.md` says how to add a protocol.
 
 mod args;
 mod batch;

@@ -29,7 +29,8 @@ pub use crate::messages::scorecard_message;
 use crate::publisher::Publisher;
 use crate::rule::RulePredictor;
 
-/// How many imported models may wait for their rules in one partition. The oldest is dropped first.
+/// How many warm-ups (imported models) may wait for their rules in one partition. The oldest is
+/// dropped first.
 const MAX_WARM_UPS: usize = 256;
 
 /// How many `Feeds` messages (cascade input) may wait for their version of a rule set to arrive.

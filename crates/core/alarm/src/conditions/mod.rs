@@ -466,7 +466,8 @@ impl<T: Clone> Conditions<T> {
         }
     }
 
-    /// Runs `work` on a condition that is not stored yet, emits its transitions, and stores it.
+    /// Runs `work` on a condition that is not stored yet, and emits its transitions. Then stores
+    /// the condition, unless it has nothing left to remember.
     fn edit_and_insert(
         &mut self,
         subject: Arc<Subject>,

@@ -56,7 +56,7 @@ pub struct EvidenceReading {
     pub source: String,
     /// When the rule got the event, if that is known.
     pub time: Option<Timestamp>,
-    /// The event's non-null fields, or the values that aggregates took from it.
+    /// The event's non-null fields, and any values that aggregates took from it.
     pub values: Vec<(String, Value)>,
 }
 

@@ -256,7 +256,7 @@ impl Attempt {
         tally: Tally,
         scorecard: &mut Scorecard,
     ) {
-        tally.count(&mut scorecard.attempts, attempt.is_none());
+        tally.adjust(&mut scorecard.attempts, attempt.is_none());
         for point in attempt.iter().flat_map(|attempt| &attempt.points) {
             let on_time = (point.earliest..=point.latest).contains(&time);
             scorecard.tally_forecast(tally, point.probability, fired, on_time);

@@ -87,7 +87,7 @@ fn string_end(bytes: &[u8], start: usize, ahead: &Ahead) -> Option<usize> {
 fn long_string_end(bytes: &[u8], mut at: usize) -> Option<usize> {
     let mut spare = None;
     loop {
-        let ahead = word::window::<{ SwarWord::BYTES }>(bytes, at, &mut spare);
+        let ahead = word::bytes_ahead::<{ SwarWord::BYTES }>(bytes, at, &mut spare);
         if let Some(count) = SwarWord::at(ahead, 0).find_special() {
             return (ahead[count] == b'"').then_some(at + count);
         }

@@ -101,7 +101,7 @@ impl Separators {
         let mut segments = separator.as_bytes().chunks(SEGMENT_BYTES);
         while let Some(segment) = segments.next() {
             self.0.push(Segment {
-                bytes: u128::from_le_bytes(*word::window(segment, 0, &mut None)),
+                bytes: u128::from_le_bytes(*word::bytes_ahead(segment, 0, &mut None)),
                 mask: u128::MAX >> (8 * (SEGMENT_BYTES - segment.len())),
                 length: segment.len(),
                 then: if segments.len() == 0 { then } else { Follower::Segment },
@@ -131,7 +131,7 @@ impl<T> SkeletonTrie<T> {
         let (mut node, mut at) = (nodes.first()?, 0);
         let mut spare = None;
         loop {
-            let window = word::window::<WINDOW_BYTES>(bytes, at, &mut spare);
+            let window = word::bytes_ahead::<WINDOW_BYTES>(bytes, at, &mut spare);
             let head = u128::from_le_bytes(*window.first_chunk()?);
             while head & node.segment.mask != node.segment.bytes {
                 node = nodes.get(node.sibling)?;

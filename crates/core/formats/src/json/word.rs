@@ -8,7 +8,7 @@ pub(super) struct SwarWord(u64);
 /// The `N` bytes from `at` on, as an array that needs no bounds checks. Near the end of `bytes`
 /// they are copied to `spare` and padded with zeros, which are invalid anywhere in JSON.
 #[inline(always)]
-pub(super) fn window<'a, const N: usize>(
+pub(super) fn bytes_ahead<'a, const N: usize>(
     bytes: &'a [u8],
     at: usize,
     spare: &'a mut Option<[u8; N]>,

@@ -73,7 +73,8 @@ impl Collector {
         self.rejected.push(piece);
     }
 
-    /// Adds a row's reading or tick, and uses the column names to find its time, type, key and id.
+    /// Adds the reading or tick of a flat row: one whose own column names, and no mapping's
+    /// selectors, say which cells are its time, type, key and id.
     #[inline]
     pub(crate) fn add_flat(
         &mut self,
