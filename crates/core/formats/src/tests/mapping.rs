@@ -158,7 +158,7 @@ fn a_selector_that_finds_nothing_is_reported_with_the_most_similar_path() {
 #[test]
 fn rejected_messages_do_not_count_towards_the_size_limit_of_later_ones() {
     let mapping = "version = 1\n[sources.s]\ntype = 'T'\nid = '$.id'\nfields.note = '$.note'";
-    let mapping = Mapping::parse(mapping).unwrap().into();
+    let mapping = Mapping::parse(mapping).unwrap();
     let mut decoder = PayloadDecoder::new(&PayloadOptions { mapping, ..Default::default() });
     let (mut readings, mut rejected) = (Readings::default(), Vec::new());
     let (long_id, note) = ("i".repeat(10_000), "n".repeat(1 << 19));
